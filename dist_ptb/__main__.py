@@ -1,0 +1,38 @@
+"""Usage: dist-ptb COMMAND [ARGUMENTS] [FLAGS]
+
+  train       Train a model, or resume a run
+  evaluate    The perplexity of a text
+  score       The log-probability of each line, or the surprisal of each word
+  generate    Sample text
+  export      Write a SavedModel, the weights and the word vectors
+  translate   Translate each line
+  forecast    Forecast series
+
+`dist-ptb COMMAND --help` lists a command's flags.
+"""
+
+import importlib
+import sys
+
+from dist_ptb import cli
+from dist_ptb.errors import UserError
+
+COMMANDS = ("train", "evaluate", "score", "generate", "export", "translate", "forecast")
+
+
+def dispatch() -> None:
+    command = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
+    if command in ("-h", "--help", "help"):
+        print(__doc__, end="")
+    elif command in COMMANDS:
+        importlib.import_module(f"dist_ptb.{command}").main()
+    else:
+        raise UserError(f"Unknown command {command!r}. The commands are {', '.join(COMMANDS)}.")
+
+
+def main() -> None:
+    cli.run(dispatch)
+
+
+if __name__ == "__main__":
+    main()

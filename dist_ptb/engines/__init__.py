@@ -1,0 +1,1 @@
+"""How replicas find each other and sum tensors."""

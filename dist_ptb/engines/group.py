@@ -1,0 +1,83 @@
+"""What the workers do together between steps, all built on the engine's one sum."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from dist_ptb.engines.base import Engine
+from dist_ptb.engines.watchdog import Watchdog
+from dist_ptb.errors import Failure, UserError
+from dist_ptb.nn.compiled import graph
+from dist_ptb.signals import Signals, stop_if_voted
+from dist_ptb.threads import in_background
+
+Result = TypeVar("Result")
+_HEARTBEAT_SECONDS = 0.2
+_WORDS_AT_ONCE = 1 << 20
+
+
+class Group:
+    def __init__(self, engine: Engine, timeout: float, signals: Signals) -> None:
+        self.engine, self.signals = engine, signals
+        self.watchdog = Watchdog(engine, timeout)
+        self.is_chief = engine.rank == 0
+        self._summing = graph(self._sum_over_workers, input_signature=[tf.TensorSpec([None], tf.int64)])
+
+    def merge(self, content: bytes) -> bytes:
+        """Joins buffers of one length, each of which is zero wherever another is not."""
+        words = np.frombuffer(content + bytes(-len(content) % 8), np.int64)
+        starts = range(0, len(words), _WORDS_AT_ONCE)
+        return b"".join(self._sum(words[at : at + _WORDS_AT_ONCE]).tobytes() for at in starts)[: len(content)]
+
+    def gather_bytes(self, content: bytes) -> list[bytes]:
+        """Every worker's content, by rank."""
+        rank, size = self.engine.rank, self.engine.size
+        lengths = self._sum(np.eye(1, size, rank, np.int64)[0] * len(content))
+        ends = np.cumsum(lengths).tolist()
+        merged = self.merge(bytes(ends[rank] - len(content)) + content + bytes(ends[-1] - ends[rank]))
+        return [merged[end - length : end] for end, length in zip(ends, lengths, strict=True)]
+
+    def gather(self, value: Any) -> list[Any]:
+        return [json.loads(content) for content in self.gather_bytes(json.dumps(value).encode())]
+
+    def together(self, work: Callable[[], Result], interruptible: bool = True) -> Result:
+        """Does this worker's `work`, and returns when all have. If one fails, all raise its error.
+
+        The workers keep exchanging heartbeats meanwhile, so slow work never looks like a lost peer.
+        """
+        future = in_background(work)
+        while True:
+            done = bool(wait([future], _HEARTBEAT_SECONDS).done)
+            error = future.exception() if done else None
+            busy, failed, *votes = self._sum(np.array([not done, bool(error), *self.signals.votes], np.int64))
+            if failed and not busy:
+                self._raise_everywhere(error)
+            if interruptible:
+                stop_if_voted(votes)
+            if not busy:
+                return future.result()
+
+    def on_chief(self, work: Callable[[], Result], interruptible: bool = True) -> Result | None:
+        return self.together(lambda: work() if self.is_chief else None, interruptible)
+
+    def _raise_everywhere(self, error: BaseException | None) -> None:
+        text = str(error) if isinstance(error, Failure) else repr(error)
+        reports = self.gather(error and [isinstance(error, UserError), text])
+        if error:
+            raise error
+        rank, (is_mistake, message) = next((rank, report) for rank, report in enumerate(reports) if report)
+        raise (UserError if is_mistake else Failure)(f"Worker {rank}: {message}")
+
+    def _sum(self, numbers: np.ndarray) -> np.ndarray:
+        if self.engine.size == 1:
+            return numbers
+        with self.watchdog.waiting():
+            return self._summing(numbers).numpy()
+
+    def _sum_over_workers(self, numbers: tf.Tensor) -> tf.Tensor:
+        others = [[tf.zeros_like(numbers)] for _ in self.engine.devices[1:]]
+        return self.engine.sum([[numbers], *others], "group")[0][0]

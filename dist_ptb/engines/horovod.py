@@ -1,0 +1,76 @@
+"""The Horovod engine: one replica in each process."""
+
+import os
+import socket
+import time
+
+import tensorflow as tf
+
+from dist_ptb.config import Config
+from dist_ptb.engines.base import Engine
+from dist_ptb.engines.launcher import Launch
+from dist_ptb.nn.compiled import compiled, wide
+
+
+class HorovodEngine(Engine):
+    peer_errors = (tf.errors.UnknownError, tf.errors.FailedPreconditionError, tf.errors.AbortedError)
+
+    def __init__(self, config: Config, launch: Launch, devices: list[str]) -> None:
+        # Gloo's one timeout covers joining too, so the watchdog is what notices a silent peer.
+        os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(int(config.join_timeout) + 30))
+        os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "1")
+        import horovod.tensorflow as hvd
+
+        hvd.init()
+        self._hvd = hvd
+        super().__init__("horovod", devices, launch.rank, launch.size)
+
+    def sum(self, tensors: list[list[tf.Tensor]], name: str) -> list[list[tf.Tensor]]:
+        with tf.device(self.devices[0]):
+            return [[self._sum(tensor, f"{name}_{index}") for index, tensor in enumerate(tensors[0])]]
+
+    def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
+        if tensor.dtype != tf.bfloat16:
+            return self._hvd.allreduce(tensor, op=self._hvd.Sum, name=name)
+        # Horovod cannot add bfloat16, but it can move its bits. Each worker adds up one slice.
+        length = tensor.shape[0]
+        padded = tf.pad(tensor, [[0, -length % (2 * self.size)]])
+        slices = self._hvd.alltoall(_as_words(padded), name=f"{name}_slices")
+        summed = self._hvd.allgather(_add_slices(slices, self.size), name=name)
+        return tf.ensure_shape(tf.reshape(tf.bitcast(summed, tf.bfloat16), [-1])[:length], [length])
+
+
+def _as_words(halves: tf.Tensor) -> tf.Tensor:
+    return tf.bitcast(halves, tf.int16)
+
+
+@compiled
+def _add_slices(slices: tf.Tensor, workers: int) -> tf.Tensor:
+    terms = tf.unstack(tf.reshape(tf.bitcast(slices, tf.bfloat16), [workers, -1]))
+    return _as_words(tf.cast(tf.add_n([wide(term) for term in terms]), tf.bfloat16))
+
+
+def has_nccl() -> bool:
+    import horovod.tensorflow as hvd
+
+    return bool(hvd.nccl_built())
+
+
+def exchange_addresses(launch: Launch) -> tuple[str, ...]:
+    """Gives each of horovodrun's workers a port for `tf.distribute`, through the launcher's own store.
+
+    Horovod's collectives cannot do this: they start TensorFlow's runtime, and the strategy must be first.
+    """
+    from horovod.runner.http.http_client import put_data_into_kvstore, read_data_from_kvstore
+
+    store = os.environ["HOROVOD_GLOO_RENDEZVOUS_ADDR"], int(os.environ["HOROVOD_GLOO_RENDEZVOUS_PORT"])
+    with socket.create_connection(store) as route, socket.socket() as free:
+        free.bind((route.getsockname()[0], 0))
+        put_data_into_kvstore(*store, "dist_ptb", launch.rank, "{}:{}".format(*free.getsockname()))
+        addresses: list[str] = []
+        while len(addresses) < launch.size:
+            try:
+                addresses.append(read_data_from_kvstore(*store, "dist_ptb", len(addresses)))
+            except RuntimeError:  # That worker has not written its address yet.
+                time.sleep(0.1)
+    return tuple(addresses)

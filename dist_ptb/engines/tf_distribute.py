@@ -1,0 +1,100 @@
+"""The `tf.distribute` engines: several replicas in a process, and several such processes."""
+
+import socket
+import time
+from collections.abc import Iterator
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from dist_ptb.config import Config
+from dist_ptb.engines.base import Engine
+from dist_ptb.engines.launcher import Launch
+
+
+class StrategyEngine(Engine):
+    """The strategy only sums. Each replica keeps plain variables, and all apply the same update."""
+
+    peer_errors = (
+        tf.errors.UnavailableError,
+        tf.errors.AbortedError,
+        tf.errors.CancelledError,
+        tf.errors.DeadlineExceededError,
+        tf.errors.FailedPreconditionError,
+        tf.errors.UnknownError,
+    )
+
+    def __init__(self, name: str, strategy: tf.distribute.Strategy, devices: list[str], launch: Launch) -> None:
+        super().__init__(name, devices, launch.rank, launch.size)
+        self._strategy = strategy
+
+    def sum(self, tensors: list[list[tf.Tensor]], name: str) -> list[list[tf.Tensor]]:
+        if len(tensors) > len(self._strategy.extended.worker_devices):
+            # Across workers the strategy knows one CPU in each, so the logical ones are added up first.
+            with tf.device(self.devices[0]):
+                local = [tf.add_n(terms) for terms in zip(*tensors, strict=True)]
+            return self.sum([local], name) * len(tensors)
+
+        def reduce(own: list[tf.Tensor]) -> list[tf.Tensor]:
+            replica = tf.distribute.get_replica_context()
+            # The identity gives each tensor a device, which all_reduce needs.
+            return [replica.all_reduce("SUM", tf.identity(tensor)) for tensor in own]
+
+        remaining = iter(tensors)
+        values = self._strategy.experimental_distribute_values_from_function(lambda _: next(remaining))
+        sums = self._strategy.run(tf.autograph.experimental.do_not_convert(reduce), args=(values,))
+        return [list(own) for own in self._strategy.experimental_local_results(sums)]
+
+
+def mirrored(devices: list[str]) -> Engine:
+    summing = tf.distribute.NcclAllReduce() if "GPU" in devices[0] else tf.distribute.ReductionToOneDevice()
+    return StrategyEngine("mirrored", tf.distribute.MirroredStrategy(devices, summing), devices, Launch())
+
+
+def multi_worker(config: Config, launch: Launch, devices: list[str]) -> Engine:
+    while any(not _resolves(address) for address in launch.addresses):  # A pod's name comes with the pod.
+        time.sleep(1)
+    on_gpus = "GPU" in devices[0]
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": list(launch.addresses)}),
+        task_type="worker",
+        task_id=launch.rank,
+        num_accelerators={"GPU": len(devices) if on_gpus else 0},
+        rpc_layer="grpc",
+    )
+    # The strategy takes no timeouts, but keeps a coordination service that is configured before it.
+    context.context().configure_coordination_service(
+        "standalone",
+        "/job:worker/replica:0/task:0",
+        cluster_register_timeout_in_ms=int(1000 * (config.join_timeout + 30)),
+        heartbeat_timeout_in_ms=int(1000 * config.peer_timeout),
+    )
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if on_gpus else kinds.RING)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    own = [f"/job:worker/replica:0/task:{launch.rank}{device}" for device in devices]
+    return StrategyEngine("multi_worker", strategy, own, launch)
+
+
+def missing_peers(launch: Launch) -> Iterator[str]:
+    """Says which peers cannot be reached, once the wait for them is over."""
+    unnamed = [address for address in launch.addresses if not _resolves(address)]
+    yield from (f"the name of {address} does not resolve" for address in unnamed)
+    for rank, address in enumerate([] if unnamed else launch.addresses):
+        try:
+            if rank != launch.rank:
+                socket.create_connection(_host_and_port(address), timeout=1).close()
+        except OSError:
+            yield f"{address} does not answer"
+
+
+def _resolves(address: str) -> bool:
+    try:
+        return bool(socket.getaddrinfo(*_host_and_port(address)))
+    except (OSError, UnicodeError):
+        return False
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    host, port = address.rsplit(":", 1)
+    return host.strip("[]"), int(port)

@@ -1,0 +1,26 @@
+"""The failures that end a command with one line and an exit code, not a traceback."""
+
+
+class Failure(Exception):
+    exit_code = 1
+
+
+class UserError(Failure):
+    """A mistake in the flags, the data or the run folder. Trying again will not help."""
+
+    exit_code = 2
+
+
+class PeerLost(Failure):
+    """Another worker died or went silent. Starting again resumes."""
+
+    exit_code = 75
+
+
+class Stopped(Failure):
+    """A signal ended the run."""
+
+    def __init__(self, signal_number: int, message: str = "Stopped by a signal.") -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+        self.exit_code = 128 + signal_number

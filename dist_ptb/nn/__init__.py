@@ -1,0 +1,1 @@
+"""Layers as functions of weights, tuned for speed and unaware of workers."""

@@ -1,0 +1,23 @@
+"""The two functions of the TensorFlow tutorial's `reader`, on NumPy."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dist_ptb.config import MAX_VOCABULARY, Config
+from dist_ptb.data.corpus_cache import load_corpus
+from dist_ptb.data.windows import Windows
+
+
+def ptb_raw_data(data_path: str | Path | None = None) -> tuple[list[int], list[int], list[int], int]:
+    """The training, validation and test ids, and the vocabulary's size. Default: the embedded PTB."""
+    corpus = load_corpus(Config(data_path=str(data_path or ""), vocab_size=MAX_VOCABULARY, min_count=1))
+    train, valid, test = (corpus.splits[split].tolist() for split in ("train", "valid", "test"))
+    return train, valid, test, len(corpus.vocabulary)
+
+
+def ptb_producer(raw_data: Sequence[int], batch_size: int, num_steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """One epoch of `(x, y)`, each [batch_size, num_steps]. `y` is `x` moved on by one word."""
+    windows = Windows(np.asarray(raw_data, np.int32), batch_size, num_steps)
+    return ((windows[index][:, :-1], windows[index][:, 1:]) for index in range(windows.per_epoch))

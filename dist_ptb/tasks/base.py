@@ -1,0 +1,83 @@
+"""All that the trainer knows of a task."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from dist_ptb.config import Config
+from dist_ptb.nn.cells import State
+from dist_ptb.nn.compiled import Weights
+from dist_ptb.nn.dropout import Noise
+from dist_ptb.nn.layers import Arrays
+from dist_ptb.store.checkpoints import Checkpoint
+
+
+class Batch(NamedTuple):
+    """One step's data, the same on every worker."""
+
+    rows: Arrays  # Each [batch_size, ...], to be shared out among the replicas
+    count: float  # Of the terms in the loss, over the global batch
+    # For a weight named here the step sees, exchanges and updates only these distinct rows of it.
+    touched: Arrays
+
+
+@dataclass
+class Outcome:
+    measures: dict[str, Any]  # For result.json
+    summary: str
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class Task(ABC):
+    config: Config  # With the defaults that depend on the data filled in
+    description: str
+    fingerprint: str  # Of the data
+    steps_per_epoch: int
+    facts: dict[str, Any]  # Kept in config.json, for using the run later
+
+    tables: tuple[str, ...] = ()  # Matrices that are read by row: kept in float32, and moved by Adam
+    state_parts = 0  # The [batch_size, hidden] tensors carried from one step to the next
+    varying_length = False  # Whether the second axis of a batch's rows changes between steps
+    unit = "words"
+    measure = "perplexity"  # On validation data
+    training_measure = "perplexity"
+
+    @property
+    def total_steps(self) -> int:
+        return max(1, round(self.config.epochs * self.steps_per_epoch))
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.config.seed, *purpose])
+
+    def measured(self, loss: float) -> float:
+        """A mean loss as `measure`."""
+        return math.exp(min(loss, 700))
+
+    @abstractmethod
+    def files(self) -> dict[str, bytes]:
+        """What the run folder needs besides checkpoints, such as the vocabulary."""
+
+    @abstractmethod
+    def initial_weights(self) -> Arrays: ...
+
+    @abstractmethod
+    def batch(self, step: int) -> Batch:
+        """A function of the step alone, which counts from 1."""
+
+    @abstractmethod
+    def loss(
+        self, weights: Weights, rows: Weights, touched: Weights, state: State, noise: Noise
+    ) -> tuple[tf.Tensor, State]:
+        """The summed loss of some rows, and their next state. Matrices come in the run's precision."""
+
+    @abstractmethod
+    def validate(self, weights: Weights, worker: int, workers: int) -> tuple[float, float]:
+        """The summed loss and the count, over one worker's share of the validation data."""
+
+    @abstractmethod
+    def finish(self, best: Checkpoint) -> Outcome:
+        """Tests the best checkpoint."""

@@ -1,0 +1,1 @@
+"""The language model: training it, and putting it to work."""

@@ -1,0 +1,126 @@
+"""Training a language model on windows of running text."""
+
+import io
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from dist_ptb.config import Config, differences
+from dist_ptb.data.corpus import Corpus
+from dist_ptb.data.corpus_cache import load_corpus
+from dist_ptb.data.windows import Windows
+from dist_ptb.data.word_sets import WordSets
+from dist_ptb.errors import UserError
+from dist_ptb.nn.cells import State
+from dist_ptb.nn.compiled import Weights, flat
+from dist_ptb.nn.dropout import Noise
+from dist_ptb.nn.layers import Arrays
+from dist_ptb.nn.softmax import softmax_loss
+from dist_ptb.presets import Settings, fit_to_corpus
+from dist_ptb.shares import share
+from dist_ptb.store.checkpoints import Checkpoint
+from dist_ptb.store.run import Run
+from dist_ptb.tasks.base import Batch, Outcome, Task
+from dist_ptb.tasks.language.model import read_vocabulary
+from dist_ptb.tasks.language.network import Network
+from dist_ptb.tasks.language.scorer import Scorer
+from dist_ptb.tasks.language.streams import TAIL_WINDOW, Streams
+
+VALIDATION_ROWS = 20
+_INHERITED = ("tokens", "vocab_size", "min_count", "cell", "hidden_size", "embedding_size", "num_layers", "tied")
+
+
+def create(config: Config, given: Settings) -> "LanguageTask":
+    vocabulary = start = None
+    if config.init_from:
+        run = Run(config.init_from).require("language")
+        inherited = {name: getattr(run.config, name) for name in _INHERITED}
+        asked = {name: given[name] for name in _INHERITED if name in given}
+        if changed := differences(asked, inherited, "now", f"in {run.path}"):
+            raise UserError(f"--init_from keeps the network and its vocabulary, but {changed}.")
+        config = replace(config, **inherited)
+        vocabulary, start = read_vocabulary(run), run.checkpoints.best().weights
+    corpus = load_corpus(config, vocabulary)
+    return LanguageTask(fit_to_corpus(config, given, len(corpus.splits["train"])), corpus, start)
+
+
+class LanguageTask(Task):
+    def __init__(self, config: Config, corpus: Corpus, start: Arrays | None = None) -> None:
+        self.config, self.corpus, self._start = config, corpus, start
+        self.network = Network(config)
+        self.streams = Streams(self.network)
+        self.state_parts = self.network.stack.state_parts
+        self.fingerprint = corpus.fingerprint
+        if start:
+            self.fingerprint += f"+{zlib.crc32(start['embedding'].tobytes()):08x}"
+        self.facts = {"test_unknown_words": corpus.unknown["test"]}
+        sizes = ", ".join(
+            f"{split} {len(ids):,} ({corpus.unknown[split] / len(ids):.1%} unknown)"
+            for split, ids in corpus.splits.items()
+        )
+        self.description = f"{config.data_path or 'PTB'}: vocabulary {len(corpus.vocabulary):,}; {sizes}"
+
+        # The tutorial reads the same windows in every epoch.
+        seed = None if config.optimizer == "sgd" else config.seed
+        self.windows = Windows(corpus.splits["train"], config.batch_size, config.num_steps, seed)
+        self.steps_per_epoch = self.windows.per_epoch
+        distinct_steps = min(self.total_steps, self.steps_per_epoch) if seed is None else self.total_steps
+        batches = (self.windows[index] for index in range(distinct_steps))
+        self.word_sets = WordSets(batches, corpus.counts, config.sampled_words)
+
+        self.tables = ("embedding",)
+        self._by_row: tuple[str, ...] = () if config.tied else ("embedding",)
+        if config.sampled_words:
+            self.training_measure = "sampled perplexity"  # Lower than the true one
+            self.tables = ("embedding",) if config.tied else ("embedding", "softmax")
+            self._by_row = (*self.tables, "softmax_bias")
+
+    def files(self) -> dict[str, bytes]:
+        files = {"vocab.txt": self.corpus.vocabulary.to_bytes()}
+        for split in "valid", "test":  # So that `evaluate` needs nothing but the run
+            np.save(content := io.BytesIO(), self.corpus.splits[split])
+            files[f"{split}_ids.npy"] = content.getvalue()
+        return files
+
+    def initial_weights(self) -> Arrays:
+        return self._start or self.network.initial_weights(self.random(), self.corpus.counts)
+
+    def batch(self, step: int) -> Batch:
+        ids = self.windows[step - 1]
+        words, places = self.word_sets.choose(ids, self.random(step))
+        rows = {
+            "inputs": (places if "embedding" in self._by_row else ids)[:, :-1],
+            "targets": (places if "softmax_bias" in self._by_row else ids)[:, 1:],
+        }
+        return Batch(rows, rows["targets"].size, dict.fromkeys(self._by_row, words))
+
+    def loss(
+        self, weights: Weights, rows: Weights, touched: Weights, state: State, noise: Noise
+    ) -> tuple[tf.Tensor, State]:
+        features, state = self.network.features(weights, tf.transpose(rows["inputs"]), state, noise)
+        bias = weights["softmax_bias"]
+        if "softmax_bias" in touched:  # A word that is seldom in the set stands for many that are not.
+            bias -= tf.gather(self.word_sets.log_chance, touched["softmax_bias"])
+        table = tf.cast(weights[self.network.output_table], features.dtype)
+        targets = tf.reshape(tf.transpose(rows["targets"]), [-1])
+        return softmax_loss(flat(features), table, bias, targets), state
+
+    def validate(self, weights: Weights, worker: int, workers: int) -> tuple[float, float]:
+        ids = self.corpus.splits["valid"]
+        mine = share(range(VALIDATION_ROWS), worker, workers)
+        if not mine:
+            return 0.0, 0
+        length = -(-len(ids) // (VALIDATION_ROWS * TAIL_WINDOW)) * TAIL_WINDOW
+        places = np.arange(length)[:, None] + np.array(mine) * length  # [time, rows]
+        inputs = np.where(places > 0, ids.take(places - 1, mode="clip"), self.corpus.vocabulary.end)
+        targets = np.where(places < len(ids), ids.take(places, mode="clip"), -1)
+        scores, _ = self.streams.score(weights, inputs, targets, self.network.stack.zero_state(len(mine)))
+        return -float(scores.sum(dtype=np.float64)), int((targets >= 0).sum())
+
+    def finish(self, best: Checkpoint) -> Outcome:
+        scorer = Scorer(self.streams, self.corpus.vocabulary, best)
+        test = self.corpus.splits["test"]
+        perplexity = self.measured(-float(scorer.running(test, scorer.start)[0].sum(dtype=np.float64)) / len(test))
+        return Outcome({"test_perplexity": perplexity}, f"test perplexity {perplexity:.2f}")
