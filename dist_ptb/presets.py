@@ -32,12 +32,38 @@ _TUTORIAL_ROWS = {
 PRESETS: dict[str, dict[str, Settings]] = {
     "language": {
         "fast": {},
-        "quick": {"hidden_size": 256, "embedding_size": 128, "epochs": 1.0, "dropout": 0.0},
+        "quick": {"hidden_size": 224, "embedding_size": 112, "epochs": 1.0, "dropout": 0.0, "weight_decay": 0.01},
         "best": {"hidden_size": 768, "embedding_size": 384, "epochs": 30.0, "dropout": 0.5},
         **{
             name: _TUTORIAL | dict(zip(_TUTORIAL_COLUMNS.split(), row, strict=True))
             for name, row in _TUTORIAL_ROWS.items()
         },
+    },
+    "translate": {
+        "fast": {
+            "hidden_size": 256,
+            "embedding_size": 256,
+            "vocab_size": 8000,
+            "batch_size": 128,
+            "epochs": 12.0,
+            "dropout": 0.3,
+            "learning_rate": 0.006,
+            "warmup_steps": 100,
+        }
+    },
+    "forecast": {
+        # No clipping, which would let one of its two networks affect the other.
+        "fast": {
+            "hidden_size": 96,
+            "embedding_size": 96,
+            "batch_size": 96,
+            "num_steps": 8,
+            "epochs": 1.0,
+            "dropout": 0.1,
+            "learning_rate": 0.003,
+            "max_grad_norm": 1e9,
+            "precision": "float32",
+        }
     },
 }
 
@@ -51,6 +77,8 @@ def configure(given: Settings) -> Config:
     chosen = Config(**given)
     if chosen.model not in PRESETS[chosen.task]:
         raise UserError(f"--model={chosen.model} is a language preset; leave it out for --task={chosen.task}.")
+    if chosen.init_from and chosen.task != "language":
+        raise UserError("--init_from is for --task=language.")
     preset = Config(**PRESETS[chosen.task][chosen.model])
     config = replace(preset, **given)
     if config.optimizer == "sgd":

@@ -12,6 +12,8 @@ from dist_ptb.engines.launcher import Launch
 from dist_ptb.errors import Failure, UserError
 from dist_ptb.threads import in_background
 
+_joined: dict[tuple[object, ...], Engine] = {}  # A process joins once, and may then train several runs.
+
 
 def join(config: Config, launch: Launch) -> Engine:
     strategy = config.strategy
@@ -25,9 +27,11 @@ def join(config: Config, launch: Launch) -> Engine:
         engine = tf_distribute.mirrored(devices) if len(devices) > 1 else Engine("single", devices)
         engine.name = strategy if strategy != "auto" else "horovod" if launch.launcher == "horovodrun" else engine.name
         return engine
-    joining = in_background(lambda: _join_workers(config, launch, devices))
+    key = launch, strategy, *devices
     try:
-        return joining.result(config.join_timeout)
+        if key not in _joined:
+            _joined[key] = in_background(lambda: _join_workers(config, launch, devices)).result(config.join_timeout)
+        return _joined[key]
     except TimeoutError:
         reasons = "; ".join(tf_distribute.missing_peers(launch)) or "not every worker has started"
         raise Failure(f"Gave up after --join_timeout={config.join_timeout:g} seconds: {reasons}.") from None

@@ -20,13 +20,6 @@ def dropout(inputs: tf.Tensor, rate: float, noise: Noise | None, site: str) -> t
     return _drop(inputs, noise.key + zlib.crc32(site.encode()) % 2**30, noise.first_row, rate=rate)
 
 
-def weight_dropout(matrix: tf.Tensor, rate: float, noise: Noise | None, site: str) -> tf.Tensor:
-    """Drops the same entries of a matrix on every replica."""
-    if noise is None or not rate:
-        return matrix
-    return dropout(matrix[None], rate, Noise(noise.key, tf.constant(0)), site)[0]
-
-
 @fused
 def _drop(inputs: tf.Tensor, key: tf.Tensor, first_row: tf.Tensor, *, rate: float) -> tf.Tensor:
     time, rows, units = (tf.range(size) for size in tf.unstack(tf.shape(inputs)))

@@ -8,7 +8,7 @@ import tensorflow as tf
 from dist_ptb.config import Config
 from dist_ptb.nn.cells import CELLS, Cell, State
 from dist_ptb.nn.compiled import Weights, fused
-from dist_ptb.nn.dropout import Noise, dropout, weight_dropout
+from dist_ptb.nn.dropout import Noise, dropout
 from dist_ptb.nn.recurrent import advance, recurrent
 
 Arrays = dict[str, np.ndarray]
@@ -18,15 +18,23 @@ def uniform(random: np.random.Generator, rows: int, columns: int) -> np.ndarray:
     return (2 * random.random((rows, columns), np.float32) - 1) * rows**-0.5
 
 
-def normalise(inputs: tf.Tensor) -> tf.Tensor:
-    """Layer normalisation with no weights of its own: the next matrix supplies them."""
-    centred = inputs - tf.reduce_mean(inputs, -1, keepdims=True)
-    return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-5)
+def vocabulary_weights(random: np.random.Generator, counts: np.ndarray, width: int) -> Arrays:
+    """An embedding, and an output bias that predicts each word by its frequency."""
+    return {
+        "embedding": 0.05 * random.standard_normal((len(counts), width), np.float32),
+        "softmax_bias": np.log((counts + 1) / (counts + 1).sum()).astype(np.float32),
+    }
 
 
-def look_up(table: tf.Tensor, ids: tf.Tensor, *, normalised: bool, dtype: tf.DType = tf.float32) -> tf.Tensor:
+def look_up(table: tf.Tensor, ids: tf.Tensor, *, normalised: int, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """Layer-normalises each run of `normalised` columns, with no weights: the next matrix supplies them."""
     vectors = tf.gather(table, ids)
-    return tf.cast(normalise(vectors) if normalised else vectors, dtype)
+    if normalised:
+        runs = tf.reshape(vectors, [-1, normalised])
+        runs -= tf.reduce_mean(runs, 1, keepdims=True)
+        runs *= tf.math.rsqrt(tf.reduce_mean(tf.square(runs), 1, keepdims=True) + 1e-5)
+        vectors = tf.ensure_shape(tf.reshape(runs, tf.shape(vectors)), vectors.shape)
+    return tf.cast(vectors, dtype)
 
 
 embed = fused(look_up)
@@ -71,10 +79,8 @@ class Stack:
         last: State = ()
         for layer in range(self.config.num_layers):
             own, own_state = self._layer(layer, weights, state)
-            site = f"{self.name}{layer}"
-            own["recurrent"] = weight_dropout(own["recurrent"], self.config.weight_dropout, noise, f"{site}/")
             inputs, own_state = recurrent(self.cell, own, inputs, own_state)
-            inputs = dropout(inputs, self.config.dropout, noise, site)
+            inputs = dropout(inputs, self.config.dropout, noise, f"{self.name}{layer}")
             last += own_state
         return inputs, last
 

@@ -39,7 +39,7 @@ class Task(ABC):
     steps_per_epoch: int
     facts: dict[str, Any]  # Kept in config.json, for using the run later
 
-    tables: tuple[str, ...] = ()  # Matrices that are read by row: kept in float32, and moved by Adam
+    tables: tuple[str, ...] = ()  # Matrices that are read by row: kept in float32, and moved by RMSProp
     state_parts = 0  # The [batch_size, hidden] tensors carried from one step to the next
     varying_length = False  # Whether the second axis of a batch's rows changes between steps
     unit = "words"

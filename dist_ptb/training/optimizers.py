@@ -1,6 +1,5 @@
-"""Update rules, as pure functions of one weight, its slots and its gradient."""
+"""Update rules, as pure functions of one weight's gradient and slots."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,7 @@ from dist_ptb.config import Config
 from dist_ptb.nn.compiled import Weights, compiled, wide
 from dist_ptb.nn.layers import Arrays
 
-X = lambda n, d: float(os.environ.get(n, d))
+REFRESH_EVERY = 20
 
 
 @dataclass(frozen=True)
@@ -31,66 +30,69 @@ class Rule:
         return {}
 
 
-class Adam(Rule):
+class RmsProp(Rule):
+    """Adam without momentum, which would hold back a rare word's update until the word came again."""
+
+    MEMORY = 0.995
+
     def slots(self, shape: tuple[int, ...]) -> Arrays:
-        return {"mean": np.zeros(shape, np.float32), "square": np.zeros(shape, np.float32)}
+        return {"square": np.zeros(shape, np.float32)}
 
     def direction(self, gradient: tf.Tensor, slots: Weights, step: tf.Tensor) -> tuple[tf.Tensor, Weights]:
-        b1, b2 = X("B1", 0.9), X("B2", 0.99)
-        mean = b1 * slots["mean"] + (1 - b1) * gradient
-        square = b2 * slots["square"] + (1 - b2) * tf.square(gradient)
-        correction = tf.sqrt(1 - b2**step) / (1 - b1**step)
-        return X("AR", 1) * correction * mean / (tf.sqrt(square) + X("EPS", 1e-8)), {"mean": mean, "square": square}
+        square = self.MEMORY * slots["square"] + (1 - self.MEMORY) * tf.square(gradient)
+        return tf.sqrt(1 - self.MEMORY**step) * gradient / (tf.sqrt(square) + 3e-6), {"square": square}
 
 
 @dataclass(frozen=True)
 class Muon(Rule):
-    """Momentum, made nearly orthogonal (Jordan et al. 2024).
+    """Momentum, made nearly orthogonal (Jordan et al. 2024), then evened out among the output units.
 
-    Orthogonalising M is multiplying it by (M Mᵀ)^(-1/2). That factor changes slowly, so it is kept for
-    several steps, and a step pays for one product in place of fifteen.
+    Orthogonalising M is multiplying it by (M Mᵀ)^(-1/2). That whitener changes slowly, so it is averaged
+    and kept for several steps, and a step pays for one product in place of fifteen.
     """
 
     dtype: tf.DType = tf.float32
+    MOMENTUM = 0.95
+    GRAM_MEMORY = 0.8
+    RATE = 2.5  # Relative to RmsProp's
 
     def slots(self, shape: tuple[int, ...]) -> Arrays:
         return {
             "momentum": np.zeros(shape, np.float32),
+            "unit_square": np.zeros(shape[1], np.float32),
+            "gram": np.zeros((min(shape), min(shape)), np.float32),
             "whitener": np.eye(min(shape), dtype=np.float32),
-            "gram": np.zeros((min(shape),) * 2, np.float32),
-            "col": np.zeros(shape[1], np.float32),
         }
 
     def direction(self, gradient: tf.Tensor, slots: Weights, step: tf.Tensor) -> tuple[tf.Tensor, Weights]:
-        mu = X("MU", 0.9)
-        momentum = mu * slots["momentum"] + gradient
-        ahead = tf.cast(gradient + mu * momentum if X("NES", 1) else momentum, self.dtype)
-        whitener = tf.cast(slots["whitener"], self.dtype)
         rows, columns = gradient.shape
+        momentum = self.MOMENTUM * slots["momentum"] + gradient
+        ahead = tf.cast(gradient + self.MOMENTUM * momentum, self.dtype)
+        whitener = tf.cast(slots["whitener"], self.dtype)
         direction = wide(tf.matmul(whitener, ahead) if rows <= columns else tf.matmul(ahead, whitener))
-        new = {"momentum": momentum}
-        if X("COL", 0):
-            new["col"] = 0.95 * slots["col"] + 0.05 * tf.reduce_mean(tf.square(direction), 0)
-            direction *= tf.math.rsqrt(new["col"] + 1e-20)
-        # The length of an orthogonal matrix, however stale the whitener is
-        length = X("MR", 1) * tf.math.rsqrt(tf.reduce_sum(tf.square(direction)) / min(rows, columns) + 1e-20)
-        return direction * length, new
+
+        square = tf.reduce_mean(tf.square(direction), 0)
+        unit_square = self.MOMENTUM * slots["unit_square"] + (1 - self.MOMENTUM) * square
+        evening = tf.math.rsqrt(unit_square + 1e-20)
+        # Give it the length of an orthogonal matrix, however stale the whitener is.
+        squared_length = rows * tf.reduce_sum(square * tf.square(evening))
+        scale = self.RATE * tf.math.rsqrt(squared_length / min(rows, columns) + 1e-20)
+        return direction * (evening * scale), {"momentum": momentum, "unit_square": unit_square}
 
     def refresh(self, slots: Weights) -> Weights:
         momentum = slots["momentum"]
         is_wide = momentum.shape[0] <= momentum.shape[1]
         gram = tf.matmul(momentum, momentum, transpose_a=not is_wide, transpose_b=is_wide)
-        gram = gram / (tf.linalg.trace(gram) + 1e-30) + X("GD", 0) * slots["gram"]
-        return {"whitener": _inverse_root(gram), "gram": gram}
+        gram = gram / (tf.reduce_sum(tf.square(momentum)) + 1e-30) + self.GRAM_MEMORY * slots["gram"]
+        return {"gram": gram, "whitener": _inverse_root(gram)}
 
 
 @compiled
 def _inverse_root(gram: tf.Tensor) -> tf.Tensor:
-    """Newton-Schulz iterations, carried out on the small Gram matrix. Its scale is arbitrary."""
-    identity = tf.eye(gram.shape[0])
+    """Muon's Newton-Schulz iterations, carried out on the small Gram matrix. Its scale is arbitrary."""
+    root = identity = tf.eye(gram.shape[0])
     gram /= tf.norm(gram) + 1e-30
-    root = identity
-    for _ in range(int(X("NS", 5))):
+    for _ in range(4):
         factor = 3.4445 * identity - 4.775 * gram + 2.0315 * tf.matmul(gram, gram)
         root = factor if root is identity else tf.matmul(root, factor)
         gram = tf.matmul(factor, tf.matmul(gram, factor))
@@ -98,16 +100,16 @@ def _inverse_root(gram: tf.Tensor) -> tf.Tensor:
 
 
 def is_refresh_step(step: int) -> bool:
-    every = int(X("RE", 10))
-    return step < every or step % every == 0
+    """Gradients change quickly at first."""
+    return step in (1, 2, 3, 4, 6, 9, 14, 30) or step % REFRESH_EVERY == 0
 
 
 def rule_for(config: Config, shape: tuple[int, ...], is_table: bool, dtype: tf.DType) -> Rule:
     if config.optimizer == "sgd":
         return Rule()
     if len(shape) == 1:
-        return Adam()
+        return RmsProp()
     if is_table:
-        return Adam(config.weight_decay * X("ED", 0.4))
+        return RmsProp(config.weight_decay / 2)
     # Momentum is too small for float16's range.
-    return Muon(config.weight_decay * 2, tf.bfloat16 if dtype == tf.bfloat16 else tf.float32)
+    return Muon(config.weight_decay, tf.bfloat16 if dtype == tf.bfloat16 else tf.float32)

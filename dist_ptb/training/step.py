@@ -1,6 +1,6 @@
 """The training step, written once for every engine and task: local gradients, exchange, update."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,9 +43,9 @@ class Stepper:
             own = share(rows, index, engine.replicas)
             with tf.device(device):
                 self.replicas.append(Replica(task, weights, dtype, own, min(lanes, len(own))))
-        self._place = compiled if "GPU" in engine.devices[0] else lambda function: function
+        self.compile_whole = "GPU" in engine.devices[0]
         self._step: Any = None
-        self._refresh = graph(self._refresh_all)
+        self._refresh: Any = None
 
     def trace(self) -> None:
         def spec(array: np.ndarray) -> tf.TensorSpec:
@@ -56,6 +56,7 @@ class Stepper:
         specs = [spec(np.atleast_1d(array)) for array in tf.nest.flatten(example)]
         self._step = graph(lambda *flat: self._whole(*tf.nest.pack_sequence_as(example, flat)))
         self._step = self._step.get_concrete_function(*specs)
+        self._refresh = graph(self._refresh_all).get_concrete_function()
 
     def inputs(self, step: int) -> tuple[Inputs, float]:
         task, config = self.task, self.task.config
@@ -80,12 +81,12 @@ class Stepper:
         inputs = inputs._replace(key=inputs.key[0])
         if self.engine.replicas == 1:
             with tf.device(self.engine.devices[0]):
-                return self._place(self.alone)(inputs, votes)
+                return self._place(self._alone)(inputs, votes)
         messages = [self._place(self._send)(replica, inputs, votes) for replica in self._on_devices()]
         sums = iter(self.engine.sum(messages, "step"))
         return [self._place(self._receive)(replica, inputs, next(sums)) for replica in self._on_devices()][0]
 
-    def alone(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
+    def _alone(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
         """The step where there is nothing to exchange."""
         loss, gradients = self.replicas[0].gradients(inputs)
         return tf.concat([[self.replicas[0].update(inputs, gradients), loss], votes], 0)
@@ -104,6 +105,9 @@ class Stepper:
     def _refresh_all(self) -> None:
         for replica in self._on_devices():
             self._place(replica.refresh)()
+
+    def _place(self, function: Callable[..., Any]) -> Any:
+        return compiled(function) if self.compile_whole else function
 
     def _on_devices(self) -> Iterator[Replica]:
         for replica, device in zip(self.replicas, self.engine.devices, strict=True):

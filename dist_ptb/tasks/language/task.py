@@ -29,7 +29,17 @@ from dist_ptb.tasks.language.scorer import Scorer
 from dist_ptb.tasks.language.streams import TAIL_WINDOW, Streams
 
 VALIDATION_ROWS = 20
-_INHERITED = ("tokens", "vocab_size", "min_count", "cell", "hidden_size", "embedding_size", "num_layers", "tied")
+_INHERITED = (
+    "tokens",
+    "vocab_size",
+    "min_count",
+    "cell",
+    "hidden_size",
+    "embedding_size",
+    "num_layers",
+    "towers",
+    "tied",
+)
 
 
 def create(config: Config, given: Settings) -> "LanguageTask":
@@ -51,7 +61,7 @@ class LanguageTask(Task):
         self.config, self.corpus, self._start = config, corpus, start
         self.network = Network(config)
         self.streams = Streams(self.network)
-        self.state_parts = self.network.stack.state_parts
+        self.state_parts = self.network.state_parts
         self.fingerprint = corpus.fingerprint
         if start:
             self.fingerprint += f"+{zlib.crc32(start['embedding'].tobytes()):08x}"
@@ -99,13 +109,16 @@ class LanguageTask(Task):
     def loss(
         self, weights: Weights, rows: Weights, touched: Weights, state: State, noise: Noise
     ) -> tuple[tf.Tensor, State]:
-        features, state = self.network.features(weights, tf.transpose(rows["inputs"]), state, noise)
+        features, state = self.network.tower_features(weights, tf.transpose(rows["inputs"]), state, noise)
         bias = weights["softmax_bias"]
         if "softmax_bias" in touched:  # A word that is seldom in the set stands for many that are not.
             bias -= tf.gather(self.word_sets.log_chance, touched["softmax_bias"])
-        table = tf.cast(weights[self.network.output_table], features.dtype)
+        table = tf.cast(weights[self.network.output_table], features[0].dtype)
         targets = tf.reshape(tf.transpose(rows["targets"]), [-1])
-        return softmax_loss(flat(features), table, bias, targets), state
+        towers = zip(features, self.network.columns(table), strict=True)
+        total = tf.add_n([softmax_loss(flat(own), columns, bias, targets) for own, columns in towers])
+        # The value is the towers' mean, but each gets the gradient that it would have alone.
+        return total - tf.stop_gradient(total - total / len(features)), state
 
     def validate(self, weights: Weights, worker: int, workers: int) -> tuple[float, float]:
         ids = self.corpus.splits["valid"]
@@ -116,7 +129,7 @@ class LanguageTask(Task):
         places = np.arange(length)[:, None] + np.array(mine) * length  # [time, rows]
         inputs = np.where(places > 0, ids.take(places - 1, mode="clip"), self.corpus.vocabulary.end)
         targets = np.where(places < len(ids), ids.take(places, mode="clip"), -1)
-        scores, _ = self.streams.score(weights, inputs, targets, self.network.stack.zero_state(len(mine)))
+        scores, _ = self.streams.score(weights, inputs, targets, self.network.zero_state(len(mine)))
         return -float(scores.sum(dtype=np.float64)), int((targets >= 0).sum())
 
     def finish(self, best: Checkpoint) -> Outcome:

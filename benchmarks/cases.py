@@ -1,0 +1,52 @@
+"""A training case in a form that every trainer can read, peers in other environments included."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dist_ptb.data.corpus_cache import load_corpus
+from dist_ptb.data.windows import Windows
+from dist_ptb.data.word_sets import WordSets
+from dist_ptb.presets import configure
+
+_BATCHES = 50
+
+
+def make_case(folder: str | Path, **settings: Any) -> dict[str, Any]:
+    """Peers get their batches and sampled words ready-made. The product makes its own as it goes."""
+    config = configure(settings)
+    corpus = load_corpus(config)
+    windows = Windows(corpus.splits["train"], config.batch_size, config.num_steps)
+    batches = [windows[index] for index in range(windows.per_epoch)]
+    sets = WordSets(batches, corpus.counts, config.sampled_words)
+    words, places = zip(
+        *(sets.choose(ids, np.random.default_rng(i)) for i, ids in enumerate(batches[:_BATCHES])), strict=True
+    )
+    path = Path(tempfile.mkdtemp(dir=folder)) / "batches.npz"
+    np.savez(path, ids=batches[:_BATCHES], words=words, places=places, log_chance=sets.log_chance)
+    return asdict(config) | {
+        "settings": settings,
+        "batches": str(path),
+        "vocabulary": len(corpus.vocabulary),
+        "width": config.width,
+    }
+
+
+def flops_a_word(case: dict[str, Any]) -> float:
+    """Of the tutorial's network, forward and backward."""
+    hidden = case["hidden_size"]
+    return 6 * hidden * (8 * hidden * case["num_layers"] + case["vocabulary"])
+
+
+def write_zipf_text(path: Path, words: int, vocabulary: int, seed: int = 0) -> Path:
+    """Generated text: independent words with a natural spread of frequencies, twenty to a line."""
+    random, names = np.random.default_rng(seed), np.array([f"w{index:x}" for index in range(vocabulary)], object)
+    cumulative = np.cumsum(1 / np.arange(3, vocabulary + 3))
+    with path.open("w") as file:
+        for start in range(0, words, 1_000_000):
+            ids = np.searchsorted(cumulative, cumulative[-1] * random.random(min(words - start, 1_000_000)))
+            file.writelines(" ".join(line) + "\n" for line in names[ids].reshape(-1, 20).tolist())
+    return path

@@ -1,0 +1,62 @@
+"""What the benchmarks share: timing whole commands, and writing tables into the docs."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.support.jobs import ROOT, TRAIN, as_flags
+
+PEERS_PYTHON = os.environ.get("PEERS_PYTHON", str(ROOT / ".venv-peers/bin/python"))
+RESULTS = ROOT / "benchmarks/results"
+
+
+@dataclass
+class Timed:
+    seconds: float
+    peak_gb: float  # Of the largest process
+    output: str
+
+    def json(self) -> Any:
+        return json.loads(self.output.splitlines()[-1])
+
+
+def timed(line: list[Any]) -> Timed:
+    """Runs a command to its end, start-up included."""
+    started = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(list(map(str, line)), stdout=subprocess.PIPE, stderr=errors, text=True, cwd=ROOT)
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            errors.seek(0)
+            sys.exit(f"{line} failed:\n{output[-2000:]}{errors.read()[-4000:]}")
+    return Timed(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9, output)
+
+
+def timed_training(folder: str | Path, launcher: tuple[str, ...] = (), **settings: Any) -> tuple[Timed, dict[str, Any]]:
+    run = Path(tempfile.mkdtemp(dir=folder))
+    timing = timed([*launcher, *TRAIN, *as_flags(settings | {"save_path": run})])
+    result = run / "result.json"
+    return timing, (json.loads(result.read_text()) if result.exists() else {}) | {"save_path": run}
+
+
+def publish(name: str, header: list[str], rows: list[list[Any]]) -> None:
+    """Prints a table, and puts it between the docs' marks of that name."""
+    table = "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])
+    print(table, flush=True)
+    marks = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
+    for page in (ROOT / "docs").glob("*.md"):
+        text, count = marks.subn(lambda _: table, page.read_text())
+        if count:
+            page.write_text(text)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "**missed**"

@@ -1,0 +1,1 @@
+"""Numeric series, from a table as a spreadsheet saves it to the windows that a network reads."""

@@ -1,0 +1,104 @@
+"""A trained forecaster, as users call it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from dist_ptb import plots
+from dist_ptb.config import Config
+from dist_ptb.data.series.reading import Collection, read_series
+from dist_ptb.data.series.windows import SeriesWindows
+from dist_ptb.errors import UserError
+from dist_ptb.spreadsheets import as_text
+from dist_ptb.store.checkpoints import Checkpoint
+from dist_ptb.store.run import Run
+from dist_ptb.tasks.forecast.network import Network
+
+_PLOTTED = 6
+
+
+def load(run: Run, checkpoint: Checkpoint) -> "Forecaster":
+    widening = (run.result() or {}).get("interval_widening", 1.0)
+    return Forecaster(run.config, Collection.from_json(run.json("series.json")), checkpoint, widening)
+
+
+class Forecaster:
+    def __init__(self, config: Config, collection: Collection, checkpoint: Checkpoint, widening: float) -> None:
+        self.config, self.collection, self.widening = config, collection, widening
+        self.network = Network("final", config)
+        self.weights = {name: tf.constant(array) for name, array in checkpoint.weights.items()}
+
+    def forecast(
+        self, file: str | Path | None = None, horizon: int = 0, plot: str | Path = "", **reading: Any
+    ) -> pd.DataFrame:
+        """Columns unique_id, ds, forecast, lo_80 and hi_80. Default: the run's own series and horizon.
+
+        `reading` takes `encoding`, `decimal` and the `*_column` settings, where they are not the run's.
+        """
+        config = replace(self.config, horizon=horizon or self.config.horizon, **reading)
+        collection = self.collection if file is None else read_series(file, config)
+        seasons = collection.calendar.season, self.collection.calendar.season
+        if all(seasons) and seasons[0] != seasons[1]:
+            raise UserError(f"{file} has {seasons[0]} values a season, but the run trained on {seasons[1]}.")
+        quantiles = self.quantiles(collection, config.horizon)
+        if plot:
+            try:
+                Path(plot).write_bytes(picture(collection, quantiles))
+            except OSError as error:
+                raise UserError(f"Cannot write {plot}: {error.strerror}.") from None
+        return table(collection, quantiles)
+
+    def quantiles(self, collection: Collection, horizon: int) -> np.ndarray:
+        """[series, horizon, 3]. Past the horizon that it trained for, the network reads its own forecasts."""
+        config, histories = self.config, [series.values for series in collection.series]
+        medians, reaches = [], []
+        for _ in range(0, horizon, config.horizon):
+            windows = SeriesWindows(histories, config.season, config.horizon, config.num_steps)
+            found = self.network.predict(self.weights, windows, windows.lengths)
+            medians.append(found[..., 1:2])
+            reaches.append(found - medians[-1])
+            histories = [np.append(past, new) for past, new in zip(histories, found[..., 1], strict=True)]
+        # Its own forecasts look calmer than data, so later intervals grow from the last real one instead.
+        growth = np.sqrt(np.arange(config.horizon + 1, horizon + 1) / config.horizon)[:, None]
+        reach = np.concatenate([reaches[0], reaches[0][:, -1:] * growth], 1)[:, :horizon]
+        floors = np.array([0 if np.nanmin(series.values) >= 0 else -np.inf for series in collection.series])
+        return np.maximum(np.concatenate(medians, 1)[:, :horizon] + self.widening * reach, floors[:, None, None])
+
+
+def table(collection: Collection, quantiles: np.ndarray) -> pd.DataFrame:
+    calendar, horizon = collection.calendar, quantiles.shape[1]
+    ticks = np.array([series.last_tick for series in collection.series])[:, None] + calendar.step * np.arange(
+        1, horizon + 1
+    )
+    low, median, high = quantiles.reshape(-1, 3).T
+    names = np.repeat([series.name for series in collection.series], horizon)
+    return pd.DataFrame(
+        {"unique_id": names, "ds": calendar.labels(ticks.ravel()), "forecast": median, "lo_80": low, "hi_80": high}
+    )
+
+
+def as_csv(forecasts: pd.DataFrame) -> str:
+    safe = forecasts.assign(unique_id=forecasts["unique_id"].map(as_text))
+    return safe.to_csv(index=False, float_format="%.10g", lineterminator="\n")
+
+
+def picture(collection: Collection, quantiles: np.ndarray) -> bytes:
+    """The recent past and the forecast of the first few series."""
+    shown, calendar = collection.series[:_PLOTTED], collection.calendar
+    figure = plots.new_figure(8, 0.6 + 2.2 * len(shown))
+    ahead = np.arange(1, quantiles.shape[1] + 1)
+    for place, (series, (low, median, high)) in enumerate(zip(shown, quantiles.transpose(0, 2, 1), strict=False), 1):
+        axes = figure.add_subplot(len(shown), 1, place)
+        past = series.values[-max(6 * len(ahead), 48) :]
+        axes.plot(np.arange(1 - len(past), 1), past, label="data")
+        axes.plot(ahead, median, ".-", label="forecast")
+        axes.fill_between(ahead, low, high, color="C1", alpha=0.2, label="80% interval")
+        marks = np.linspace(1 - len(past), len(ahead), 5).round().astype(int)
+        axes.set_xticks(marks, calendar.labels(series.last_tick + calendar.step * marks))
+        axes.set_title(series.name[:80], parse_math=False)
+    figure.axes[0].legend()
+    return plots.png(figure)

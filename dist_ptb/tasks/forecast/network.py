@@ -1,0 +1,73 @@
+"""The forecaster's network: at each time, the 10%, 50% and 90% points of each value up to the horizon."""
+
+import numpy as np
+import tensorflow as tf
+
+from dist_ptb.config import Config
+from dist_ptb.data.series.windows import SeriesWindows
+from dist_ptb.nn.compiled import Weights, dense, fused, graph, wide
+from dist_ptb.nn.dropout import Noise
+from dist_ptb.nn.layers import Arrays, Stack, uniform
+
+QUANTILES = (0.1, 0.5, 0.9)
+_FIRST_TRUST = (0.8, 0.5, 0.7)  # In the seasonal pattern, the trend and the last values
+_ROWS = 256
+
+
+class Network:
+    """For each step ahead it says how far to trust three simple guides, what to add, and how wide to be.
+
+    Its output starts at zero, so a short series that teaches it little still gets a sound forecast.
+    """
+
+    def __init__(self, name: str, config: Config) -> None:
+        self.name, self.config = name, config
+        self.stack = Stack(f"{name}/layer", config)
+        self._last = graph(lambda *arguments: self(*arguments)[-1])
+
+    def initial_weights(self, random: np.random.Generator, features: int) -> Arrays:
+        config, outputs = self.config, 6 * self.config.horizon
+        return {
+            f"{self.name}/reader": uniform(random, features, config.width),
+            **self.stack.initial_weights(random, config.width),
+            f"{self.name}/output": np.zeros((config.hidden_size, outputs), np.float32),
+            f"{self.name}/output_bias": np.zeros(outputs, np.float32),
+        }
+
+    def __call__(self, weights: Weights, inputs: tf.Tensor, guides: tf.Tensor, noise: Noise | None = None) -> tf.Tensor:
+        """From a `View`'s inputs and guides to quantiles [time, rows, horizon, 3]."""
+        reader = weights[f"{self.name}/reader"]
+        read = tf.nn.relu(dense(tf.cast(tf.transpose(inputs, [1, 0, 2]), reader.dtype), reader))
+        outputs, _ = self.stack(weights, read, self.stack.zero_state(inputs.shape[0]), noise)
+        return _quantiles(dense(outputs, weights[f"{self.name}/output"]), weights[f"{self.name}/output_bias"], guides)
+
+    def predict(self, weights: Weights, windows: SeriesWindows, seen: np.ndarray) -> np.ndarray:
+        """[series, horizon, 3] in the series' own units, after `seen` values of each."""
+        found = []
+        rows = _ROWS if len(seen) > 8 else 8
+        for start in range(0, len(seen), rows):
+            series = np.arange(start, start + rows).clip(max=len(seen) - 1)
+            view = windows.view(series, seen[series], seen[series])
+            scaled = self._last(weights, view.inputs, view.guides).numpy()
+            found.append(view.level[:, -1, None, None] + view.scale[:, -1, None, None] * scaled)
+        floors = [0 if windows.history(index, count).min() >= 0 else -np.inf for index, count in enumerate(seen)]
+        return np.maximum(np.concatenate(found)[: len(seen)], np.array(floors)[:, None, None])
+
+
+@fused
+def _quantiles(outputs: tf.Tensor, bias: tf.Tensor, guides: tf.Tensor) -> tf.Tensor:
+    *trusts, extra, below, above = tf.split(wide(outputs) + bias, 6, axis=2)
+    guides = tf.unstack(tf.transpose(guides, [1, 0, 2, 3]), axis=3)
+    median = extra + sum(
+        (first + trust) * guide for first, trust, guide in zip(_FIRST_TRUST, trusts, guides, strict=True)
+    )
+    return tf.stack([median - tf.nn.softplus(below), median, median + tf.nn.softplus(above)], 3)
+
+
+@fused
+def pinball_loss(quantiles: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """Summed over the known targets [rows, time, horizon], and averaged over the quantiles."""
+    targets = tf.transpose(targets, [1, 0, 2])[..., None]
+    unknown = tf.math.is_nan(targets)
+    errors = (tf.where(unknown, 0.0, targets) - quantiles) * wide(~unknown)
+    return tf.reduce_sum(errors * (tf.constant(QUANTILES) - wide(errors < 0))) / len(QUANTILES)

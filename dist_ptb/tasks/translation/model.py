@@ -1,0 +1,89 @@
+"""A trained translator, as users call it."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from dist_ptb.data import text
+from dist_ptb.data.pairs import UNKNOWN_ID, Subwords, padded
+from dist_ptb.errors import UserError
+from dist_ptb.nn.cells import State
+from dist_ptb.nn.compiled import graph
+from dist_ptb.runtime import usable_cores
+from dist_ptb.store.checkpoints import Checkpoint
+from dist_ptb.store.run import Run
+from dist_ptb.tasks.translation.network import Network, Source
+from dist_ptb.tasks.translation.search import beam_search
+
+MAX_SUBWORDS = 1000
+MAX_BEAM = 100
+_ROWS = 48
+
+
+def load(run: Run, checkpoint: Checkpoint) -> "Translator":
+    return Translator(Network(run.config), Subwords(run.read("subwords.model")), checkpoint)
+
+
+class Translator:
+    def __init__(self, network: Network, subwords: Subwords, checkpoint: Checkpoint) -> None:
+        self.network, self.subwords = network, subwords
+        arrays = checkpoint.weights
+        arrays["softmax_bias"] = np.where(np.arange(len(subwords.pieces)) == UNKNOWN_ID, -1e9, arrays["softmax_bias"])
+        self.weights = {name: tf.Variable(array, dtype=tf.float32) for name, array in arrays.items()}
+        self._encode = graph(lambda ids: network.encode(self._values(), ids))
+        self._steps: dict[int, Any] = {}
+
+    def translate(self, lines: Iterable[str], beam: int = 5) -> list[str]:
+        """One translation for each line. A blank line gives a blank line."""
+        if not 1 <= beam <= MAX_BEAM:
+            raise UserError(f"--beam={beam} must be between 1 and {MAX_BEAM}.")
+        lines = [" ".join(text.split(line, "word")) for line in ([lines] if isinstance(lines, str) else lines)]
+        sources = self.subwords.encode(lines)
+        order = sorted((index for index, line in enumerate(lines) if line), key=lambda index: -len(sources[index]))
+        if order and len(sources[order[0]]) > MAX_SUBWORDS:
+            start = lines[order[0]][:30]
+            raise UserError(f"The line that starts {start!r} has over {MAX_SUBWORDS} subwords. Give a sentence a line.")
+        if beam not in self._steps:
+            self._steps[beam] = self._traced_step(beam)
+        batches = [[sources[index] for index in order[at : at + _ROWS]] for at in range(0, len(order), _ROWS)]
+        with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
+            found = (ids for batch in pool.map(lambda batch: self._search(batch, beam), batches) for ids in batch)
+            translations = dict(zip(order, map(self.subwords.decode, found), strict=True))
+        return [translations.get(index, "") for index in range(len(lines))]
+
+    def _search(self, sources: list[list[int]], beam: int) -> list[list[int]]:
+        source, state = self._encode(padded(sources, _ROWS if len(sources) > 1 else 1))
+        state = tuple(part[None] for part in state)
+
+        def expand(ids: np.ndarray, parents: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            nonlocal source, state
+            if len(kept) < source.memory.shape[0]:
+                source = Source(*(tf.gather(part, kept) for part in source))
+            places = np.stack(np.broadcast_arrays(parents, kept), 2).astype(np.int32)
+            best, log_probs, state = self._steps[beam](source, tf.constant(ids), tf.constant(places), state)
+            return best.numpy(), log_probs.numpy()
+
+        return beam_search(expand, np.array([2 * len(ids) + 10 for ids in sources]), beam)
+
+    def _traced_step(self, beam: int) -> Any:
+        hidden = self.network.config.hidden_size
+
+        def step(source: Source, ids: tf.Tensor, places: tf.Tensor, state: State) -> Any:
+            state = tuple(tf.reshape(tf.gather_nd(part, places), [-1, hidden]) for part in state)
+            logits, state = self.network.next_logits(self._values(), source, ids, state)
+            log_probs, best = tf.math.top_k(tf.nn.log_softmax(logits), beam + 1)
+            best, log_probs = (tf.reshape(part, [beam, -1, beam + 1]) for part in (best, log_probs))
+            return best, log_probs, tuple(tf.reshape(part, [beam, -1, hidden]) for part in state)
+
+        return graph(step).get_concrete_function(
+            Source(tf.TensorSpec([None, None, hidden]), tf.TensorSpec([None, 1, None])),
+            tf.TensorSpec([beam, None], tf.int32),
+            tf.TensorSpec([beam, None, 2], tf.int32),
+            (tf.TensorSpec([None, None, hidden]),) * (2 * self.network.forward.state_parts),
+        )
+
+    def _values(self) -> dict[str, tf.Tensor]:
+        return {name: variable.value() for name, variable in self.weights.items()}

@@ -1,0 +1,126 @@
+"""The encoder-decoder: a two-way encoder, then two decoder stacks that each look at the source.
+
+Attention sits between the stacks and never inside a time loop, so training runs on the tuned layer.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from dist_ptb.config import Config
+from dist_ptb.data.pairs import END_ID
+from dist_ptb.nn.cells import State
+from dist_ptb.nn.compiled import Weights, dense, wide
+from dist_ptb.nn.dropout import Noise, dropout
+from dist_ptb.nn.layers import Arrays, Stack, embed, look_up, uniform, vocabulary_weights
+
+
+class Source(NamedTuple):
+    memory: tf.Tensor  # [rows, length, hidden]; without attention, the summary alone, with length 1
+    penalty: tf.Tensor  # [rows, 1, length]: hugely negative at padding
+
+
+class Network:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.forward, self.backward = Stack("forward", config), Stack("backward", config)
+        self.decoders = Stack("lower", config), Stack("upper", config)
+
+    def initial_weights(self, random: np.random.Generator, counts: np.ndarray) -> Arrays:
+        hidden, width = self.config.hidden_size, self.config.width
+        weights = {
+            **vocabulary_weights(random, counts, width),
+            **self.forward.initial_weights(random, width),
+            **self.backward.initial_weights(random, width),
+            "summary": uniform(random, 2 * hidden, hidden),
+            **self.decoders[0].initial_weights(random, width),
+            **self.decoders[1].initial_weights(random, 2 * hidden),
+            "projection": np.zeros((3 * hidden, width), np.float32),
+        }
+        if self.config.attention:
+            weights["memory"] = uniform(random, 2 * hidden + width, hidden)
+            weights |= {f"{stack.name}_query": uniform(random, hidden, hidden) for stack in self.decoders}
+        return weights
+
+    def encode(self, weights: Weights, source: tf.Tensor, noise: Noise | None = None) -> tuple[Source, State]:
+        """From padded ids [rows, length] to what the decoder looks at, and the state that it starts in."""
+        real = source >= 0
+        lengths = tf.maximum(tf.reduce_sum(tf.cast(real, tf.int32), 1), 1)
+        inputs = self._embed(weights, source, noise, "source")
+
+        def reverse(sequence: tf.Tensor) -> tf.Tensor:  # Padding stays at the end, so no real word reads it.
+            return tf.reverse_sequence(sequence, lengths, seq_axis=0, batch_axis=1)
+
+        zeros = self.forward.zero_state(source.shape[0])
+        forward, _ = self.forward(weights, inputs, zeros, noise)
+        backward = reverse(self.backward(weights, reverse(inputs), zeros, noise)[0])
+        summary = tf.tanh(dense(tf.concat([reverse(forward)[0], backward[0]], 1), weights["summary"]))
+        state = (wide(summary),) * (2 * self.forward.state_parts)
+        if not self.config.attention:
+            return Source(summary[:, None], tf.zeros([source.shape[0], 1, 1])), state
+        memory = _swap(dense(tf.concat([forward, backward, inputs], 2), weights["memory"]))
+        return Source(memory, tf.where(real, 0.0, -1e9)[:, None]), state
+
+    def features(self, weights: Weights, source: tf.Tensor, target: tf.Tensor, noise: Noise | None = None) -> tf.Tensor:
+        """[length, rows, width], for predicting each word of `target` from those before it."""
+        encoded, state = self.encode(weights, source, noise)
+        previous = tf.pad(target[:, :-1], [[0, 0], [1, 0]], constant_values=END_ID)
+
+        def run(stack: Stack, inputs: tf.Tensor, own: State) -> tuple[tf.Tensor, State]:
+            return stack(weights, inputs, own, noise)
+
+        return self._decode(weights, encoded, self._embed(weights, previous, noise, "target"), state, run, noise)[0]
+
+    def next_logits(self, weights: Weights, source: Source, ids: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        """One step for ids [beam, rows], to logits [beam * rows, words]. A sentence's beams share its source."""
+
+        def run(stack: Stack, inputs: tf.Tensor, own: State) -> tuple[tf.Tensor, State]:
+            outputs, own = stack.advance(weights, tf.reshape(inputs, [-1, inputs.shape[2]]), own)
+            return tf.reshape(outputs, [ids.shape[0], -1, outputs.shape[1]]), own
+
+        inputs = look_up(weights["embedding"], ids, normalised=self.config.width)
+        features, state = self._decode(weights, source, inputs, state, run, None)
+        features = tf.reshape(features, [-1, features.shape[2]])
+        return tf.nn.bias_add(
+            tf.matmul(features, weights["embedding"], transpose_b=True), weights["softmax_bias"]
+        ), state
+
+    def _decode(
+        self,
+        weights: Weights,
+        source: Source,
+        inputs: tf.Tensor,
+        state: State,
+        run: Callable[[Stack, tf.Tensor, State], tuple[tf.Tensor, State]],
+        noise: Noise | None,
+    ) -> tuple[tf.Tensor, State]:
+        contexts: list[tf.Tensor] = []
+        last: State = ()
+        for stack in self.decoders:
+            outputs, own = run(stack, inputs, state[len(last) : len(last) + stack.state_parts])
+            context = self._attend(weights.get(f"{stack.name}_query"), outputs, source)
+            contexts.append(dropout(context, self.config.dropout, noise, f"{stack.name}_context"))
+            inputs = tf.concat([outputs, contexts[-1]], 2)
+            last += own
+        return dense(tf.concat([outputs, *contexts], 2), weights["projection"]), last
+
+    def _attend(self, query: tf.Tensor | None, outputs: tf.Tensor, source: Source) -> tf.Tensor:
+        if query is None:
+            return _swap(source.memory) + tf.zeros_like(outputs)
+        scores = wide(tf.matmul(_swap(dense(outputs, query)), source.memory, transpose_b=True))
+        attention = tf.nn.softmax(scores * self.config.hidden_size**-0.5 + source.penalty)
+        return _swap(tf.matmul(tf.cast(attention, outputs.dtype), source.memory))
+
+    def _embed(self, weights: Weights, ids: tf.Tensor, noise: Noise | None, site: str) -> tf.Tensor:
+        dtype = weights["projection"].dtype
+        vectors = embed(
+            weights["embedding"], tf.transpose(tf.maximum(ids, 0)), normalised=self.config.width, dtype=dtype
+        )
+        return dropout(vectors, self.config.dropout, noise, site)
+
+
+def _swap(tensor: tf.Tensor) -> tf.Tensor:
+    """Between [time, rows, width] and [rows, time, width]."""
+    return tf.transpose(tensor, [1, 0, 2])

@@ -1,0 +1,121 @@
+"""Starts real workers, as users' launchers do, and watches them."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from dist_ptb.store.metrics import read_metrics
+
+ROOT = Path(__file__).parents[2]
+HOROVODRUN = str(Path(sys.executable).with_name("horovodrun"))
+TRAIN = [sys.executable, "-m", "dist_ptb.train"]
+
+
+def as_flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def command(name, *arguments, stdin="", **options):
+    line = [sys.executable, "-m", f"dist_ptb.{name}", *map(str, arguments)]
+    return subprocess.run(line, input=stdin, capture_output=True, encoding="utf-8", timeout=600, **options)
+
+
+def losses(run):
+    return [record["loss"] for record in read_metrics(Path(run) / "metrics.jsonl")]
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found
+
+
+def free_addresses(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{own.getsockname()[1]}" for own in sockets]
+
+
+def tf_config(addresses, rank):
+    return json.dumps({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}})
+
+
+class Job:
+    """One command line for each rank, under `launcher`: "horovodrun" or "TF_CONFIG".
+
+    A shell around each worker notes its pid, output and exit code. It also hides that code from
+    horovodrun, which would otherwise end the other workers before they show what they do.
+    """
+
+    def __init__(self, launcher, lines, folder, addresses=None, prefix=()):
+        self.folder, self.size = Path(folder), len(lines)
+        self.folder.mkdir(parents=True)
+        scripts = []
+        for rank, line in enumerate(lines):
+            note = shlex.quote(str(self.folder / str(rank)))
+            scripts.append(
+                f"{shlex.join(map(str, line))} >{note}.log 2>&1 & echo $! >{note}.pid; wait $!; echo $? >{note}.code"
+            )
+        options = {"cwd": ROOT, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        if launcher == "horovodrun":
+            cases = " ".join(f"{rank}) {script};;" for rank, script in enumerate(scripts))
+            line = [
+                *prefix,
+                HOROVODRUN,
+                "--gloo",
+                "-np",
+                str(self.size),
+                "sh",
+                "-c",
+                f"case $HOROVOD_RANK in {cases} esac",
+            ]
+            self._launchers = [subprocess.Popen(line, **options)]
+        else:
+            addresses = addresses or free_addresses(self.size)
+            self._launchers = [
+                subprocess.Popen(
+                    ["sh", "-c", script], env=os.environ | {"TF_CONFIG": tf_config(addresses, rank)}, **options
+                )
+                for rank, script in enumerate(scripts)
+            ]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for rank in range(self.size):
+            if self._note(rank, "pid") and not self._note(rank, "code"):
+                with contextlib.suppress(ProcessLookupError):
+                    self.send(rank, signal.SIGKILL)
+        for launcher in self._launchers:
+            launcher.terminate()
+            launcher.wait()
+
+    def send(self, rank, number):
+        os.kill(int(wait_until(lambda: self._note(rank, "pid"))), number)
+
+    def code(self, rank, seconds=400):
+        return int(wait_until(lambda: self._note(rank, "code"), seconds))
+
+    def codes(self, seconds=400):
+        return [self.code(rank, seconds) for rank in range(self.size)]
+
+    def succeed(self, seconds=400):
+        with self:
+            assert self.codes(seconds) == [0] * self.size, [self.output(rank) for rank in range(self.size)]
+
+    def output(self, rank):
+        return self._note(rank, "log")
+
+    def _note(self, rank, kind):
+        path = self.folder / f"{rank}.{kind}"
+        return path.read_text().strip() if path.exists() else ""

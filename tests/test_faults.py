@@ -1,0 +1,129 @@
+"""Real processes, real signals."""
+
+import re
+import resource
+import shlex
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from dist_ptb.store.run import Run
+from tests.support.hosts import LINK, Hosts, can_make_hosts
+from tests.support.jobs import HOROVODRUN, TRAIN, Job, as_flags, free_addresses, losses, wait_until
+
+each_launcher = pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def endless(tiny, run):
+    return [*TRAIN, *as_flags(tiny | {"epochs": 300, "save_path": run, "peer_timeout": 5})]
+
+
+def wait_for_training(run):
+    wait_until(lambda: len(losses(run)) > 10)
+
+
+def saved_step(run):
+    return Run(run).checkpoints.newest().progress.step
+
+
+@pytest.mark.parametrize(("launcher", "number"), [("horovodrun", signal.SIGINT), ("TF_CONFIG", signal.SIGTERM)])
+def test_a_signal_to_one_worker_stops_all_at_one_step(endless, run, tmp_path, launcher, number):
+    with Job(launcher, [endless] * 2, tmp_path / "job") as job:
+        wait_for_training(run)
+        job.send(1, number)
+        assert job.codes() == [128 + number] * 2
+    assert saved_step(run) == len(losses(run))
+    assert all(f"saved at step {saved_step(run)}." in job.output(rank) for rank in range(2))
+
+
+def test_sigterm_to_horovodrun_saves_and_prints_a_command_that_resumes(endless, run):
+    # `exec` makes the shell become the worker, which is the case in which horovodrun signals nothing of it.
+    line = [HOROVODRUN, "-np", "2", "exec", *endless]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as launcher:
+        try:
+            wait_for_training(run)
+        finally:
+            launcher.terminate()
+        output = launcher.communicate(timeout=60)[0]
+    step = saved_step(run)
+    assert step == len(losses(run))
+    resume = shlex.split(re.search("To resume: horovodrun -np 2 python (.*)", output)[1])
+    subprocess.run([sys.executable, *resume, f"--max_steps={step + 3}"], check=True)
+    assert len(losses(run)) == step + 3
+
+
+@each_launcher
+@pytest.mark.parametrize(("victim", "number"), [(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGSTOP)])
+def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, launcher, victim, number):
+    with Job(launcher, [endless] * 2, tmp_path / "job") as job:
+        wait_for_training(run)
+        job.send(victim, number)
+        assert job.code(1 - victim, seconds=55) == 75, job.output(1 - victim)
+    assert job.output(1 - victim).splitlines()[-1].startswith("Lost a peer")
+
+
+@pytest.mark.skipif(not can_make_hosts(), reason="making network namespaces needs root and iproute2")
+@each_launcher
+def test_a_cut_link_ends_both_sides_with_75(endless, run, tmp_path, launcher):
+    with Hosts() as hosts, hosts.job(launcher, [endless] * 2, tmp_path / "job") as job:
+        wait_for_training(run)
+        hosts.run(1, f"ip link set {LINK} down")
+        assert job.codes(seconds=55) == [75, 75]
+
+
+@each_launcher
+def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, launcher):
+    slow = (
+        "import time; from dist_ptb import cli, train; from dist_ptb.store.checkpoints import Checkpoints as C; "
+        "save = C.save; C.save = lambda *given: (time.sleep(8), save(*given)); cli.run(train.main)"
+    )
+    line = [sys.executable, "-c", slow, *endless[len(TRAIN) :], "--max_steps=5"]
+    Job(launcher, [line] * 2, tmp_path / "job").succeed()
+    assert saved_step(run) == 5
+
+
+def test_a_full_disk_is_reported_by_every_worker_and_loses_nothing(endless, run, tmp_path):
+    subprocess.run([*endless, "--max_steps=5"], check=True)
+    limit = next(run.glob("checkpoints/*")).stat().st_size // 2
+    program = f"import resource as r; r.setrlimit({resource.RLIMIT_FSIZE}, ({limit},) * 2); import dist_ptb.train as t; t.cli.run(t.main)"
+    line = [sys.executable, "-c", program, *endless[len(TRAIN) :], "--max_steps=10"]
+    with Job("TF_CONFIG", [line] * 2, tmp_path / "job") as job:
+        assert job.codes() == [2, 2]
+    assert all("Cannot write to the run folder" in job.output(rank) for rank in range(2))
+    assert saved_step(run) == 5 and len(list(run.glob("checkpoints/*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["", "--dropout=0.2"], "--dropout is 0.1 on worker 0 but 0.2 on worker 1"),
+        (["", "--data_path="], "different data"),
+        (["--batch_size=1"] * 2, "2 replicas but only 1 rows"),
+        (["--save_path=/dev/null/run"] * 2, "Cannot write to the run folder"),
+    ],
+)
+def test_workers_refuse_together_before_the_first_step(endless, run, tmp_path, flags, message):
+    with Job("TF_CONFIG", [[*endless, *flag.split()] for flag in flags], tmp_path / "job") as job:
+        assert job.codes() == [2, 2]
+    assert all(message in job.output(rank) and "\n" not in job.output(rank) for rank in range(2))
+    assert not run.exists()
+
+
+@pytest.mark.parametrize("absent", ["name", "port"])
+def test_a_worker_whose_peers_never_come_names_them_and_exits(endless, tmp_path, absent):
+    addresses = free_addresses(2)
+    if absent == "name":  # An empty label fails to resolve with no query sent.
+        addresses[1] = "no..such:2222"
+    started = time.monotonic()
+    with Job("TF_CONFIG", [[*endless, "--join_timeout=3"]], tmp_path / "job", addresses) as job:
+        assert job.codes() == [1]
+    assert addresses[1] in job.output(0) and time.monotonic() - started > 3

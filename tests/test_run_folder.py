@@ -1,0 +1,135 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from dist_ptb.api import load, train
+from dist_ptb.errors import Failure, UserError
+from dist_ptb.store.checkpoints import Checkpoint, Checkpoints, Progress
+from dist_ptb.store.run import Run
+from dist_ptb.store.writer import RunWriter
+from tests.support.jobs import losses
+from tests.support.samples import PAIRS, SALES, SMALL_NETWORK, generated_text
+
+
+def snapshot(folder):
+    return {
+        path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in [folder, *folder.rglob("*")]
+    }
+
+
+def assert_identical(first, second):
+    assert losses(first) == losses(second)
+    np.testing.assert_equal(*(Run(folder).checkpoints.newest().arrays for folder in (first, second)))
+
+
+def test_what_a_run_holds(tiny_run):
+    result, config = (json.loads((tiny_run / name).read_text()) for name in ("result.json", "config.json"))
+    records = [json.loads(line) for line in (tiny_run / "metrics.jsonl").read_text().splitlines()]
+    assert [record["step"] for record in records] == list(range(1, result["steps"] + 1))
+    assert set(records[0]) == {"step", "epoch", "loss", "grad_norm", "learning_rate", "words_per_second"}
+    assert config["format_version"] == 1 and config["hidden_size"] == 24 and "tensorflow" in config["versions"]
+    assert 3 < result["test_perplexity"] < 40  # Of 202 words, of which three can follow each
+    assert (tiny_run / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_resume_is_bit_for_bit_even_past_a_damaged_checkpoint(tiny, tiny_run, tmp_path, capsys):
+    for steps in 50, 130:
+        assert train(**tiny, save_path=tmp_path, max_steps=steps)["steps"] == steps
+    newest = tmp_path / "checkpoints" / "step-000000130.safetensors"
+    content = bytearray(newest.read_bytes())
+    content[-100] ^= 1
+    newest.write_bytes(content)
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 131, "lo')
+    train(**tiny, save_path=tmp_path)
+    assert "step-000000130.safetensors is damaged" in capsys.readouterr().err
+    assert_identical(tmp_path, tiny_run)
+
+    events = EventAccumulator(str(tmp_path)).Reload()
+    assert [event.value for event in events.Scalars("train/loss")] == pytest.approx(losses(tiny_run))
+    assert len(events.Scalars("valid/perplexity")) == 3
+
+
+@pytest.mark.parametrize("task", [PAIRS, SALES], ids=["translate", "forecast"])
+def test_other_tasks_resume_bit_for_bit(task, tmp_path):
+    for name, steps in ("whole", 9), ("parts", 4), ("parts", 9):
+        train(**task, **SMALL_NETWORK, batch_size=8, save_path=tmp_path / name, max_steps=steps)
+    assert_identical(tmp_path / "whole", tmp_path / "parts")
+
+
+def test_a_finished_run_says_so_and_another_is_refused_by_name(tiny, tiny_run, tmp_path, capsys):
+    before = snapshot(tiny_run)
+    assert "test_perplexity" in train(**tiny | {"log_every": 7, "threads": 1}, save_path=tiny_run)
+    assert "is finished" in capsys.readouterr().out
+    (tmp_path / "other.txt").write_text(generated_text(900), encoding="utf-8")
+    for change, message in [
+        ({"hidden_size": 8}, "--hidden_size is 8 now but 24 in the run"),
+        ({"seed": 1}, "--seed"),
+        ({"data_path": tmp_path / "other.txt"}, "corpus"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            train(**tiny | change, save_path=tiny_run)
+    assert snapshot(tiny_run) == before
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "config.json"])
+def test_a_folder_of_other_files_is_left_alone(tiny, tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    before = snapshot(tmp_path)
+    with pytest.raises(UserError, match=r"no run|not a run"):
+        train(**tiny, save_path=tmp_path)
+    assert snapshot(tmp_path) == before
+
+
+def test_two_jobs_cannot_write_one_folder(tiny, tiny_run, tmp_path):
+    shutil.copytree(tiny_run, tmp_path / "run", ignore=shutil.ignore_patterns("result.json"))
+    run = Run(tmp_path / "run")
+    holder = RunWriter(replace(run.config, save_path=str(run.path)), run.record["fingerprint"])
+    with pytest.raises(UserError, match="Another job"):
+        train(**tiny, save_path=run.path)
+    holder.close()
+    assert train(**tiny, save_path=run.path)["test_perplexity"] == Run(tiny_run).result()["test_perplexity"]
+
+
+def test_the_best_checkpoint_is_kept_and_used(tmp_path):
+    checkpoints, progress = Checkpoints(tmp_path), Progress()
+    for progress.step, loss in enumerate([5.0, 3.0, 4.0, 4.5, 4.6, 4.7], 1):
+        progress.validations.append((progress.step, loss))
+        checkpoints.save(Checkpoint(progress, {"state": np.zeros(1)}), keep=2)
+    assert sorted(path.stem[-1] for path in checkpoints.folder.iterdir()) == ["2", "5", "6"]
+    assert (checkpoints.best().progress.step, checkpoints.newest().progress.step) == (2, 6)
+    for path in checkpoints.folder.iterdir():
+        path.write_bytes(path.read_bytes()[:20])
+    with pytest.raises(UserError, match="Every checkpoint"):
+        checkpoints.newest()
+
+
+def test_divergence_names_the_step_and_spares_the_checkpoints(corpus, tmp_path):
+    settings = {"model": "test", "data_path": corpus, "learning_rate": 3e38, "max_grad_norm": 1e9, "hidden_size": 16}
+    with pytest.raises(Failure, match=r"not finite at step \d+"):
+        train(**settings, save_path=tmp_path, save_every=0)
+    checkpoint = Run(tmp_path).checkpoints.newest()
+    assert checkpoint is None or all(np.isfinite(array).all() for array in checkpoint.arrays.values())
+
+
+def test_default_folders_and_the_profiler(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (train(**tiny, max_steps=20, profile=profile)["save_path"] for profile in (False, True))
+    assert first != second and (tmp_path / "runs/latest").resolve() == (tmp_path / second).resolve()
+    assert next((tmp_path / second).glob("plugins/profile/*/*.xplane.pb")).stat().st_size > 10_000
+    assert load("runs/latest").evaluate()["perplexity"] < 200  # An unfinished run can be used.
+
+
+def test_init_from_goes_on_from_a_runs_weights(tiny_run, tmp_path):
+    (tmp_path / "new.txt").write_text(generated_text(600, seed=5) + "novel words\n", encoding="utf-8")
+    settings = {"init_from": tiny_run, "data_path": tmp_path / "new.txt", "batch_size": 8, "epochs": 2, "log_every": 1}
+    result = train(**settings, dropout=0.1, sampled_words=0, save_path=tmp_path / "run")
+    assert losses(tmp_path / "run")[0] < losses(tiny_run)[0] - 1
+    assert (tmp_path / "run/vocab.txt").read_bytes() == (tiny_run / "vocab.txt").read_bytes()
+    assert result["valid_perplexity"] < 1.2 * Run(tiny_run).result()["valid_perplexity"]
+    with pytest.raises(UserError, match="--hidden_size is 9"):
+        train(**settings, hidden_size=9, save_path=tmp_path / "other")

@@ -1,0 +1,133 @@
+import gzip
+import os
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dist_ptb.config import Config
+from dist_ptb.data import text
+from dist_ptb.data.corpus_cache import load_corpus
+from dist_ptb.data.windows import Windows
+from dist_ptb.data.word_sets import WordSets
+from dist_ptb.errors import UserError
+from tests.support.samples import generated_text
+
+CLEAN = generated_text(200)
+SAVINGS = {
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "no final newline": CLEAN.rstrip().encode(),
+    "padded": CLEAN.replace("\n", " \n ").encode(),
+    "blank lines and tabs": CLEAN.replace("\n", "\n\n").replace(" ", "\t ").encode(),
+    "decomposed": unicodedata.normalize("NFD", CLEAN).encode(),
+}
+
+
+def load(tmp_path, content, name="text.txt", **settings):
+    (tmp_path / name).write_bytes(content)
+    return load_corpus(Config(data_path=str(tmp_path / name), **settings))
+
+
+@pytest.mark.parametrize("tokens", ["word", "char"])
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_every_saving_gives_the_same_ids(tmp_path, saving, tokens):
+    found, clean = (load(tmp_path, content, tokens=tokens) for content in (SAVINGS[saving], CLEAN.encode()))
+    assert found.fingerprint == clean.fingerprint
+    assert found.splits["train"].tolist() == clean.splits["train"].tolist()
+
+
+@pytest.mark.parametrize(("encoding", "place"), [("utf-16", "line 1"), ("cp1252", "line 3"), ("utf-16-le", "line 1")])
+def test_another_encoding_names_the_flag_that_reads_it(tmp_path, encoding, place):
+    content = "a\nb\nü\n" + CLEAN
+    with pytest.raises(UserError, match=rf"text.txt, {place}.*--encoding={encoding}[ .]"):
+        load(tmp_path, content.encode(encoding))
+    clean = load(tmp_path, gzip.compress(content.encode()), "text.txt.gz")
+    assert load(tmp_path, content.encode(encoding), encoding=encoding).fingerprint == clean.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (b"", "a.txt", "empty"),
+        (b"\n \n", "a.txt", "empty"),
+        (b"\x7fELF\0\0", "a.txt", "binary"),
+        (b"two words", "a.txt", "only 3 words"),
+        (gzip.compress(CLEAN.encode())[:300], "a.gz", "Cannot read"),
+        (b"x" * 12_000_000, "a.txt", "limited to 10,000,000"),
+    ],
+    ids=range(6),
+)
+def test_bad_files_are_refused(tmp_path, content, name, message):
+    with pytest.raises(UserError, match=message):
+        load(tmp_path, content, name)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["train.txt dev.txt test.txt", "wiki.train.tokens wiki.valid.tokens wiki.test.tokens", "Train.TXT val test"],
+)
+def test_usual_names_and_unseen_words(tmp_path, names):
+    with pytest.raises(UserError, match="no training split"):
+        load_corpus(Config(data_path=str(tmp_path)))
+    for name, content in zip(names.split(), ["a b a\nb a once\n", "b new\n", "a\n"], strict=True):
+        (tmp_path / name).write_text(content)
+    corpus = load_corpus(Config(data_path=str(tmp_path)))
+    assert corpus.vocabulary.words == ["a", "<eos>", "b", "<unk>"]
+    assert corpus.splits["valid"].tolist() == [2, 3, 1]
+    assert corpus.unknown == {"train": 1, "valid": 1, "test": 0}
+
+
+def test_one_file_is_split_at_line_ends_and_loses_nothing(tmp_path):
+    corpus = load(tmp_path, generated_text(2000).encode(), min_count=1)
+    words = [corpus.vocabulary.words[i] for split in ("train", "valid", "test") for i in corpus.splits[split]]
+    assert words == generated_text(2000).replace("\n", " <eos> ").split()
+    for split in "valid", "test":
+        assert len(corpus.splits[split]) == pytest.approx(0.05 * len(words), abs=15)
+        assert corpus.splits[split][-1] == corpus.vocabulary.end
+
+
+def test_the_cache_survives_a_race_and_notices_an_edit(tmp_path):
+    path = tmp_path / "text.txt"
+    path.write_text(generated_text(5000, seed=9), encoding="utf-8")
+    with ThreadPoolExecutor(4) as pool:
+        racers = list(pool.map(load_corpus, [Config(data_path=str(path))] * 4))
+    assert len({(racer.fingerprint, racer.splits["train"].tobytes()) for racer in racers}) == 1
+    before = path.stat()
+    path.write_bytes(path.read_bytes().replace(b"w1 ", b"w2 ", 1))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert load_corpus(Config(data_path=str(path))).fingerprint != racers[0].fingerprint
+
+
+@given(content=st.text("ab 語\r\n\t", max_size=60), size=st.integers(1, 9), tokens=st.sampled_from(["word", "char"]))
+def test_tokens_do_not_depend_on_where_blocks_end(tmp_path_factory, content, size, tokens):
+    path = tmp_path_factory.mktemp("blocks") / "text"
+    path.write_bytes(content.encode())
+    lines = [line.split() for line in content.splitlines() if line.split()]
+    expected = [token for words in lines for token in [*(words if tokens == "word" else "▁".join(words)), "<eos>"]]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK_BYTES", size)
+        found = text.token_stream(text.blocks(path, whole_lines=False), tokens)
+        assert [token for block in found for token in block] == expected
+
+
+def test_too_little_text_is_refused_with_the_numbers():
+    with pytest.raises(UserError, match=r"has 100 words.*need 1,152"):
+        Windows(np.zeros(100, np.int32), 32, 35)
+
+
+def test_word_sets_hold_the_batch_and_know_each_words_chance():
+    random = np.random.default_rng(0)
+    ids = (random.zipf(1.2, 200_000) % 3000).astype(np.int32)
+    batches = [Windows(ids, 8, 20)[index] for index in range(1000)]
+    sets, drawn = WordSets(batches, np.bincount(ids), 100), np.zeros(3000)
+    for batch in batches:
+        words, places = sets.choose(batch, random)
+        assert len(set(words)) == sets.size and (words[places] == batch).all()
+        drawn[words] += 1 / len(batches)
+    for group in np.split(np.arange(3000), [30, 100, 300, 1000]):
+        assert drawn[group].mean() == pytest.approx(np.exp(sets.log_chance[group]).mean(), rel=0.12)

@@ -1,0 +1,95 @@
+import itertools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sacrebleu
+import tensorflow as tf
+
+from dist_ptb.api import load, train
+from dist_ptb.data.pairs import END_ID, padded, read_pairs
+from dist_ptb.errors import UserError
+from dist_ptb.presets import configure
+from dist_ptb.store.run import Run
+from dist_ptb.tasks.translation.network import Network
+from dist_ptb.tasks.translation.search import beam_search
+from tests.support.jobs import command
+from tests.support.samples import PAIRS
+
+pytestmark = pytest.mark.xdist_group("translation")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    settings = {"hidden_size": 64, "embedding_size": 64, "batch_size": 16, "epochs": 16, "dropout": 0.1}
+    return Path(train(**PAIRS, **settings, save_path=tmp_path_factory.mktemp("pairs"))["save_path"])
+
+
+def test_it_learns_and_reports_sacrebleus_score(run):
+    sources, references = zip(*read_pairs(configure(PAIRS))["test"], strict=True)
+    found = command("translate", run, stdin="\n".join(["", *sources])).stdout.splitlines()
+    assert found[0] == "" and len(found) == 1 + len(sources)
+    assert Run(run).result()["test_bleu"] == pytest.approx(
+        sacrebleu.corpus_bleu(found[1:], [references], force=True).score
+    )
+    assert Run(run).result()["test_bleu"] > 60
+
+
+def test_a_sentence_translates_the_same_alone_and_beside_long_ones(run):
+    translator = load(run)
+    lines = ["the cat sees the red door .", "a man " * 40, "today the child wants 猫", "the"]
+    for beam in 1, 4:
+        assert translator.translate(lines, beam) == [translator.translate([line], beam)[0] for line in lines]
+    with pytest.raises(UserError, match="over 1000 subwords"):
+        translator.translate(["word " * 2000])
+
+
+@pytest.mark.parametrize(("attention", "cell"), [(True, "lstm"), (False, "gru")])
+def test_padding_changes_nothing_and_decoding_is_the_trained_network(attention, cell):
+    sizes = {"hidden_size": 6, "embedding_size": 5, "num_layers": 2}
+    network, random = (
+        Network(configure(PAIRS | sizes | {"attention": attention, "cell": cell})),
+        np.random.default_rng(0),
+    )
+    weights = {
+        k: tf.constant(random.normal(0, 0.5, v.shape), "float32")
+        for k, v in network.initial_weights(random, np.ones(9)).items()
+    }
+    source, target = [3, 4, END_ID], [5, 6, 7, END_ID]
+    features = network.features(weights, *(tf.constant(padded([side, [2] * 11], 2)) for side in (source, target)))
+    expected = features[:4, 0] @ tf.transpose(weights["embedding"]) + weights["softmax_bias"]
+    encoded, state = network.encode(weights, tf.constant([source]))
+    for time, word in enumerate([END_ID, *target[:-1]]):
+        logits, state = network.next_logits(weights, encoded, tf.constant([[word]]), state)
+        np.testing.assert_allclose(logits[0], expected[time], atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_wide_beam_finds_the_best_normalised_sequence(seed):
+    words, limit, beam = 3, 4, 40
+    table = np.log(np.random.default_rng(seed).dirichlet(np.ones(words), words))
+    wide = np.pad(table, [(0, beam), (0, beam + 1 - words)], constant_values=-np.inf)
+    steps = []
+
+    def expand(ids, parents, kept):
+        steps.append(ids)
+        return np.broadcast_to(np.arange(beam + 1), (*ids.shape, beam + 1)), wide[ids]
+
+    def score(sequence):
+        return table[(END_ID, *sequence[:-1]), sequence].mean()
+
+    bodies = (body for length in range(limit + 1) for body in itertools.product([0, 2], repeat=length))
+    best = max(bodies, key=lambda body: score(body if len(body) == limit else (*body, END_ID)))
+    assert beam_search(expand, np.array([limit]), beam) == [list(best)]
+    assert len(steps) == limit
+
+
+def test_files_that_do_not_align_are_refused_with_both_counts(tmp_path):
+    shutil.copytree(PAIRS["data_path"], tmp_path, dirs_exist_ok=True)
+    config, english = configure(PAIRS | {"data_path": str(tmp_path)}), tmp_path / "train.en"
+    english.write_bytes(b"\xef\xbb\xbf" + english.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
+    assert read_pairs(config) == read_pairs(configure(PAIRS))
+    english.write_text("one line\n")
+    with pytest.raises(UserError, match=r"has 1 lines but .* has 320"):
+        read_pairs(config)
