@@ -189,7 +189,7 @@ def main(folder: str) -> None:
             quick["valid_perplexity"] <= 121.39,
         )
     )
-    what = f"The default run: test {fast['test_perplexity']:.1f} in {fast_time.seconds:.1f} s and {fast_time.peak_gb:.2f} GB"
+    what = f"The default: test {fast['test_perplexity']:.1f} in {fast_time.seconds:.1f} s, {fast_time.peak_gb:.2f} GB"
     rows.append(
         ratio(
             what,

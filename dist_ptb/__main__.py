@@ -8,6 +8,8 @@
   translate   Translate each line
   forecast    Forecast series
 
+  install_horovod   Build Horovod into this environment
+
 `dist-ptb COMMAND --help` lists a command's flags.
 """
 
@@ -17,7 +19,7 @@ import sys
 from dist_ptb import cli
 from dist_ptb.errors import UserError
 
-COMMANDS = ("train", "evaluate", "score", "generate", "export", "translate", "forecast")
+COMMANDS = ("train", "evaluate", "score", "generate", "export", "translate", "forecast", "install_horovod")
 
 
 def dispatch() -> None:

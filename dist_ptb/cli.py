@@ -11,7 +11,12 @@ from absl import flags
 
 from dist_ptb.errors import Failure, UserError
 
-_DEFINE = {bool: flags.DEFINE_bool, int: flags.DEFINE_integer, float: flags.DEFINE_float, str: flags.DEFINE_string}
+_DEFINE: dict[type, Any] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
 ENCODING = ("utf-8", "The file's encoding.")
 
 

@@ -101,12 +101,12 @@ class Config:
     def __post_init__(self) -> None:
         for entry in fields(self):
             value, rules = getattr(self, entry.name), entry.metadata
-            kind = type(entry.default)
+            kind: Any = type(entry.default)
             if not isinstance(value, (int, float) if kind is float else kind):
                 raise UserError(f"--{entry.name} takes a value of type {kind.__name__}, not {value!r}.")
             if rules["choices"] and value not in rules["choices"]:
                 raise UserError(f"--{entry.name}={value} is not one of {', '.join(rules['choices'])}.")
-            if kind in (int, float) and not (rules["low"] <= value <= rules["high"] and value < math.inf):
+            if kind in (int, float) and not (rules["low"] <= value <= rules["high"] and value != math.inf):
                 top = f" and at most {rules['high']}" if rules["high"] < math.inf else ", and finite"
                 raise UserError(f"--{entry.name}={value} must be at least {rules['low']}{top}.")
 

@@ -33,7 +33,14 @@ PRESETS: dict[str, dict[str, Settings]] = {
     "language": {
         "fast": {},
         "quick": {"hidden_size": 224, "embedding_size": 112, "epochs": 1.0, "dropout": 0.0, "weight_decay": 0.01},
-        "best": {"hidden_size": 768, "embedding_size": 384, "epochs": 30.0, "dropout": 0.5},
+        "best": {
+            "towers": 10,
+            "epochs": 6.0,
+            "dropout": 0.2,
+            "sampled_words": 600,
+            "learning_rate": 0.012,
+            "weight_decay": 0.08,
+        },
         **{
             name: _TUTORIAL | dict(zip(_TUTORIAL_COLUMNS.split(), row, strict=True))
             for name, row in _TUTORIAL_ROWS.items()
@@ -45,8 +52,8 @@ PRESETS: dict[str, dict[str, Settings]] = {
             "embedding_size": 256,
             "vocab_size": 8000,
             "batch_size": 128,
-            "epochs": 12.0,
-            "dropout": 0.3,
+            "epochs": 5.0,
+            "dropout": 0.2,
             "learning_rate": 0.006,
             "warmup_steps": 100,
         }

@@ -41,6 +41,8 @@ def start_tensorflow(threads: int = 0, parallel_ops: int = 2) -> None:
         import tensorflow as tf
 
         gpus = tf.config.list_physical_devices("GPU")
+    if not verbose:
+        tf.get_logger().setLevel("ERROR")
     with contextlib.suppress(RuntimeError):  # The calling program has started TensorFlow with its own choices.
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)

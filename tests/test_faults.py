@@ -1,13 +1,13 @@
 """Real processes, real signals."""
 
 import re
-import resource
 import shlex
 import signal
 import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from dist_ptb.store.run import Run
@@ -45,9 +45,18 @@ def test_a_signal_to_one_worker_stops_all_at_one_step(endless, run, tmp_path, la
     assert all(f"saved at step {saved_step(run)}." in job.output(rank) for rank in range(2))
 
 
+def test_a_worker_hears_the_sigterm_that_horovodrun_sends_to_its_children(endless, run, tmp_path):
+    """Where /bin/sh is bash, the shell whose children horovodrun signals is the worker itself."""
+    with Job("horovodrun", [endless], tmp_path / "job") as job:
+        wait_for_training(run)
+        for child in psutil.Process(job.pid(0)).children():
+            child.terminate()
+        assert job.codes(seconds=30) == [143]
+    assert saved_step(run) == len(losses(run))
+
+
 def test_sigterm_to_horovodrun_saves_and_prints_a_command_that_resumes(endless, run):
-    # `exec` makes the shell become the worker, which is the case in which horovodrun signals nothing of it.
-    line = [HOROVODRUN, "-np", "2", "exec", *endless]
+    line = [HOROVODRUN, "-np", "2", *endless]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as launcher:
         try:
             wait_for_training(run)
@@ -94,7 +103,8 @@ def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, launcher):
 def test_a_full_disk_is_reported_by_every_worker_and_loses_nothing(endless, run, tmp_path):
     subprocess.run([*endless, "--max_steps=5"], check=True)
     limit = next(run.glob("checkpoints/*")).stat().st_size // 2
-    program = f"import resource as r; r.setrlimit({resource.RLIMIT_FSIZE}, ({limit},) * 2); import dist_ptb.train as t; t.cli.run(t.main)"
+    program = f"import resource as r, dist_ptb.train as t; r.setrlimit(r.RLIMIT_FSIZE, ({limit},) * 2); "
+    program += "t.cli.run(t.main)"
     line = [sys.executable, "-c", program, *endless[len(TRAIN) :], "--max_steps=10"]
     with Job("TF_CONFIG", [line] * 2, tmp_path / "job") as job:
         assert job.codes() == [2, 2]

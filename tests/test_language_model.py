@@ -153,7 +153,8 @@ second = model.signatures["serving_default"](words=tf.constant([["never-seen"]])
 vectors = gensim.models.KeyedVectors.load_word2vec_format("embeddings.txt")
 table = safetensors.numpy.load_file("weights.safetensors")["embedding"]
 assert "dist_ptb" not in sys.modules
-print(json.dumps([second["log_probs"][0, 0].numpy().tolist(), vectors.index_to_key, vectors.vectors.tolist(), table.tolist()]))
+log_probs = second["log_probs"][0, 0].numpy().tolist()
+print(json.dumps([log_probs, vectors.index_to_key, vectors.vectors.tolist(), table.tolist()]))
 """
 
 

@@ -9,8 +9,7 @@ from dist_ptb.presets import configure
 from dist_ptb.runtime import start_tensorflow, usable_cores
 
 
-def build(case: dict[str, Any]) -> Callable[[], float]:
-    given = case["settings"] | {"precision": case["precision"], "strategy": case["strategy"]}
+def make_stepper(given: dict[str, Any]) -> Any:
     threads = usable_cores()
     start_tensorflow(threads, min(threads, 8))
     import tensorflow as tf
@@ -26,5 +25,9 @@ def build(case: dict[str, Any]) -> Callable[[], float]:
         task, engine, tf.as_dtype(preferred_precision(config, engine)), lane_count(config, engine, threads)
     )
     stepper.trace()
-    steps = itertools.count(1)
+    return stepper
+
+
+def build(case: dict[str, Any]) -> Callable[[], float]:
+    stepper, steps = make_stepper(case["settings"] | {"precision": case["precision"]}), itertools.count(1)
     return lambda: stepper(next(steps), [False] * 3).loss

@@ -3,12 +3,14 @@
 import os
 import socket
 import time
+from typing import Any
 
 import tensorflow as tf
 
 from dist_ptb.config import Config
 from dist_ptb.engines.base import Engine
 from dist_ptb.engines.launcher import Launch
+from dist_ptb.errors import UserError
 from dist_ptb.nn.compiled import compiled, wide
 
 
@@ -19,8 +21,7 @@ class HorovodEngine(Engine):
         # Gloo's one timeout covers joining too, so the watchdog is what notices a silent peer.
         os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(int(config.join_timeout) + 30))
         os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "1")
-        import horovod.tensorflow as hvd
-
+        hvd = _horovod()
         hvd.init()
         self._hvd = hvd
         super().__init__("horovod", devices, launch.rank, launch.size)
@@ -51,9 +52,15 @@ def _add_slices(slices: tf.Tensor, workers: int) -> tf.Tensor:
 
 
 def has_nccl() -> bool:
-    import horovod.tensorflow as hvd
+    return bool(_horovod().nccl_built())
 
-    return bool(hvd.nccl_built())
+
+def _horovod() -> Any:
+    try:
+        import horovod.tensorflow as hvd
+    except ImportError as error:
+        raise UserError(f"This Python cannot import Horovod ({error}). Run `dist-ptb install_horovod`.") from None
+    return hvd
 
 
 def exchange_addresses(launch: Launch) -> tuple[str, ...]:

@@ -27,7 +27,9 @@ class Watchdog:
         self._wait = [self.timeout + allowance, 0]
         try:
             yield
-        except self.engine.peer_errors if self.engine.size > 1 else () as error:
+        except self.engine.peer_errors as error:
+            if self.engine.size == 1:
+                raise
             raise PeerLost(f"Lost a peer: its connection failed ({type(error).__name__}). {_REMEDY}") from error
         finally:
             self._wait = None

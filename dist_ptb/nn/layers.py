@@ -58,7 +58,7 @@ class Stack:
     def initial_weights(self, random: np.random.Generator, input_size: int) -> Arrays:
         hidden = self.config.hidden_size
         gates = self.cell.gates * hidden
-        weights = {}
+        weights: Arrays = {}
         for layer in range(self.config.num_layers):
             own = {
                 "input": uniform(random, hidden if layer else input_size, gates),

@@ -20,7 +20,7 @@ class Batch(NamedTuple):
     """One step's data, the same on every worker."""
 
     rows: Arrays  # Each [batch_size, ...], to be shared out among the replicas
-    count: float  # Of the terms in the loss, over the global batch
+    terms: float  # In the loss, over the global batch: words, for text
     # For a weight named here the step sees, exchanges and updates only these distinct rows of it.
     touched: Arrays
 

@@ -70,7 +70,7 @@ class Loop:
         if not math.isfinite(result.loss) or (overflowed and self.stepper.dtype != tf.float16):
             raise _diverged("The loss or its gradient is", step)
         self.progress.step = step
-        self.console.step(step, result.loss, result.count, seconds)
+        self.console.step(step, result.loss, result.terms, seconds)
         if self.metrics and (step % self.config.log_every == 0 or step == self.task.total_steps):
             record = {
                 "step": step,
@@ -78,7 +78,7 @@ class Loop:
                 "loss": result.loss,
                 "grad_norm": None if overflowed else result.grad_norm,
                 "learning_rate": result.learning_rate,
-                "words_per_second": round(result.count / seconds, 1),
+                "words_per_second": round(result.terms / seconds, 1),
             }
             self.metrics.log(record)
         return result

@@ -23,7 +23,7 @@ class StepResult(NamedTuple):
     loss: float
     grad_norm: float
     learning_rate: float
-    count: float
+    terms: float
     votes: list[float]  # Summed over the workers
 
 
@@ -63,10 +63,10 @@ class Stepper:
         batch = task.batch(step)
         rate = learning_rate(config, step, task.steps_per_epoch, task.total_steps)
         # The tutorial's rate and clip are for a loss that is summed over the window.
-        divisor = config.batch_size if config.optimizer == "sgd" else batch.count
+        divisor = config.batch_size if config.optimizer == "sgd" else batch.terms
         numbers = np.array([step, rate, divisor, (step - 1) % task.steps_per_epoch > 0], np.float32)
         key = np.array([(config.seed * 1_000_003 + step) * 2_654_435_761 % 2**30], np.int32)
-        return Inputs(batch.rows, batch.touched, key, numbers), batch.count
+        return Inputs(batch.rows, batch.touched, key, numbers), batch.terms
 
     def __call__(self, step: int, votes: list[bool]) -> StepResult:
         """Takes step number `step`. `votes` ride in its collective, so that all workers act together."""
@@ -84,7 +84,8 @@ class Stepper:
                 return self._place(self._alone)(inputs, votes)
         messages = [self._place(self._send)(replica, inputs, votes) for replica in self._on_devices()]
         sums = iter(self.engine.sum(messages, "step"))
-        return [self._place(self._receive)(replica, inputs, next(sums)) for replica in self._on_devices()][0]
+        results = [self._place(self._receive)(replica, inputs, next(sums)) for replica in self._on_devices()]
+        return results[0]
 
     def _alone(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
         """The step where there is nothing to exchange."""

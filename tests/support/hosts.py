@@ -42,7 +42,9 @@ class Hosts:
             subprocess.run(["ip", "netns", "delete", name], capture_output=True)
 
     def on(self, host):
-        return ["ip", "netns", "exec", self.names[host]]
+        # Horovod also connects to each host by its own name, so that name must lead to the link.
+        named = ["unshare", "--uts", "sh", "-c", f'hostname {ADDRESSES[host]} && exec "$@"', "sh"]
+        return ["ip", "netns", "exec", self.names[host], *named]
 
     def run(self, host, line):
         return subprocess.run([*self.on(host), *line.split()], check=True, capture_output=True).stdout

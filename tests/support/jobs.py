@@ -31,7 +31,7 @@ def losses(run):
     return [record["loss"] for record in read_metrics(Path(run) / "metrics.jsonl")]
 
 
-def wait_until(condition, seconds=240):
+def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -100,16 +100,19 @@ class Job:
             launcher.terminate()
             launcher.wait()
 
-    def send(self, rank, number):
-        os.kill(int(wait_until(lambda: self._note(rank, "pid"))), number)
+    def pid(self, rank):
+        return int(wait_until(lambda: self._note(rank, "pid")))
 
-    def code(self, rank, seconds=400):
+    def send(self, rank, number):
+        os.kill(self.pid(rank), number)
+
+    def code(self, rank, seconds=300):
         return int(wait_until(lambda: self._note(rank, "code"), seconds))
 
-    def codes(self, seconds=400):
+    def codes(self, seconds=300):
         return [self.code(rank, seconds) for rank in range(self.size)]
 
-    def succeed(self, seconds=400):
+    def succeed(self, seconds=300):
         with self:
             assert self.codes(seconds) == [0] * self.size, [self.output(rank) for rank in range(self.size)]
 

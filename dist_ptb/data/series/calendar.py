@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 _DAY = 86_400
+_ORIGIN = np.datetime64("1970-01-01")
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Calendar:
         if self.unit in ("count", "row"):
             return [str(tick) for tick in ticks]
         if self.unit == "weekday":
-            dates = np.busday_offset("1970-01-01", ticks)
+            dates = np.busday_offset(_ORIGIN, ticks)
         elif self.unit == "second":
             dates = ticks.astype("M8[s]")
             dates = dates if self.step % _DAY or ticks[0] % _DAY else dates.astype("M8[D]")
@@ -45,7 +46,7 @@ def on_calendar(dates: pd.Series, series: np.ndarray) -> tuple[Calendar, np.ndar
     if not len(gaps) or (gaps.min() >= 26 * _DAY and (len(gaps) < 3 or (gaps % (7 * _DAY)).any())):
         return spaced("month end" if (dates.dt.day >= 26).all() else "month", months, series)
     if gaps.min() == _DAY and not (gaps % _DAY).any() and len(gaps) > 10 and np.is_busday(days).all():
-        return spaced("weekday", np.busday_count("1970-01-01", days), series)
+        return spaced("weekday", np.busday_count(_ORIGIN, days), series)
     return spaced("second", seconds.astype(np.int64), series)
 
 

@@ -33,7 +33,7 @@ class Collection:
     series: list[Series]
 
     def to_bytes(self) -> bytes:
-        entries = [[s.name, s.last_tick, np.where(np.isnan(s.values), None, s.values).tolist()] for s in self.series]
+        entries = [[s.name, s.last_tick, [None if x != x else x for x in s.values.tolist()]] for s in self.series]
         return json.dumps({"calendar": asdict(self.calendar), "series": entries}).encode()
 
     @classmethod

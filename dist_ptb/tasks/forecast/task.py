@@ -78,7 +78,8 @@ class ForecastTask(Task):
         return {k: v for net in self.networks.values() for k, v in net.initial_weights(self.random(), features).items()}
 
     def batch(self, step: int) -> Batch:
-        rows, draws = {}, self.random(step).random(self.config.batch_size)
+        rows: Arrays = {}
+        draws = self.random(step).random(self.config.batch_size)
         for name, limits in self.limits.items():
             places = (draws * self._ends[name][-1]).astype(int)
             series = np.searchsorted(self._ends[name], places, side="right")

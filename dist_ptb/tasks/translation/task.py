@@ -34,7 +34,7 @@ def create(config: Config, given: Settings) -> "TranslationTask":
     splits = read_pairs(config)
     # A handful of pairs makes a few steps an epoch, which is too few to learn from.
     epochs = max(config.epochs, min(_MIN_STEPS * config.batch_size // len(splits["train"]), 60))
-    return TranslationTask(replace(config, **{"epochs": float(epochs)} | given), splits)
+    return TranslationTask(replace(config, epochs=given.get("epochs", float(epochs))), splits)
 
 
 class TranslationTask(Task):
@@ -56,7 +56,7 @@ class TranslationTask(Task):
             f"valid {len(self.valid):,}, test {len(splits['test']):,}"
         )
         self._epoch = lru_cache(1)(self._shuffled)
-        self._validation_loss = graph(lambda weights, ids: self._nats(weights, *ids, None), reduce_retracing=True)
+        self._validation_loss = graph(self._nats, reduce_retracing=True)
 
     def files(self) -> dict[str, bytes]:
         return {"subwords.model": self.subwords.model, "vocab.txt": "\n".join([*self.subwords.pieces, ""]).encode()}
@@ -79,7 +79,7 @@ class TranslationTask(Task):
         ordered = sorted(self.valid, key=lambda pair: len(pair[1]))
         starts = range(0, len(ordered), _VALIDATION_ROWS)[worker::workers]
         batches = [_sides(ordered[start : start + _VALIDATION_ROWS], _VALIDATION_ROWS) for start in starts]
-        loss = sum(float(self._validation_loss(weights, batch)) for batch in batches)
+        loss = sum(float(self._validation_loss(weights, *batch, None)) for batch in batches)
         return loss, sum(int((target >= 0).sum()) for _, target in batches)
 
     def finish(self, best: Checkpoint) -> Outcome:

@@ -1,0 +1,63 @@
+"""The translator on Multi30k, beside PyTorch: `python -m benchmarks.translation FOLDER RUN [FLAGS]`.
+
+FOLDER holds train.en, train.de and so on. RUN is trained first, or resumed, unless it is finished.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.report import PEERS_PYTHON, publish, timed
+from benchmarks.text import fastest
+from benchmarks.trainers.product import make_stepper
+from dist_ptb.api import load
+from dist_ptb.data.pairs import padded
+from dist_ptb.store.run import Run
+from tests.support.jobs import TRAIN, as_flags
+
+STEPS = range(1, 41)
+
+
+def main(data: str, path: str, flags: list[str], folder: Path) -> None:
+    settings = {"task": "translate", "data_path": data, "source": "en", "target": "de"}
+    timed([*TRAIN, *as_flags(settings), f"--save_path={path}", *flags])
+    run, stepper = Run(path), make_stepper(settings)
+    result, task, translator = run.result(), stepper.task, load(path)
+    for _ in range(2):  # The first pass compiles.
+        started = time.perf_counter()
+        training = sum(stepper(step, [False] * 3).terms for step in STEPS) / (time.perf_counter() - started)
+    lines = [source for source, _ in task.splits["test"]]
+    decoding = len(lines) / fastest(lambda: translator.translate(lines))
+
+    sources = sorted(translator.subwords.encode(lines), key=len)
+    batches = [[side[:, (side >= 0).any(0)].tolist() for side in task.batch(step).rows.values()] for step in STEPS]
+    sources = [padded(own, len(own)).tolist() for at in range(0, len(sources), 64) if (own := sources[at : at + 64])]
+    (folder / "data.json").write_text(
+        json.dumps({"batches": batches, "sources": sources, "dropout": run.config.dropout})
+    )
+    np.savez(folder / "weights.npz", **run.checkpoints.best().weights)
+    peer = timed(
+        [PEERS_PYTHON, "-m", "benchmarks.trainers.pytorch_translator", folder / "weights.npz", folder / "data.json"]
+    ).json()
+    threads = f"`--threads={run.config.threads}`" if run.config.threads else "all cores"
+    rows = [
+        [
+            "BLEU, `-tok none`: validation, test",
+            f"{result['valid_bleu_tok_none']:.1f}, {result['test_bleu_tok_none']:.1f}",
+            "",
+            "",
+        ],
+        [f"Minutes of training, with {threads}", f"{result['seconds'] / 60:.1f}", "", ""],
+        ["Training, target subwords a second", f"{training:,.0f}", f"{peer[0]:,.0f}", f"{training / peer[0]:.2f}×"],
+        ["Beam of 5, sentences a second", f"{decoding:,.0f}", f"{peer[1]:,.0f}", f"{decoding / peer[1]:.2f}×"],
+    ]
+    publish("multi30k", ["", "dist_ptb", "PyTorch, at its faster precision", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(sys.argv[1], sys.argv[2], sys.argv[3:], Path(scratch))

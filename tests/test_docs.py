@@ -1,0 +1,45 @@
+"""Runs the examples in the README and the docs, shortened, so that they stay true."""
+
+import re
+import shlex
+import sys
+
+import pytest
+
+from dist_ptb import api
+from dist_ptb.__main__ import dispatch
+from tests.support.jobs import ROOT
+from tests.support.samples import generated_text
+
+SHORT = {"hidden_size": 8, "embedding_size": 8, "epochs": 0.05}
+_BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.S)
+_COMMAND = re.compile(r"(?:dist-ptb |python -m dist_ptb\.)(?!install_horovod)(.*)")
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if _COMMAND.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch):
+    """Commands run in this process, without their launcher; other tests cover those."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for seed, name in enumerate(["my_text.txt", "more_text.txt"]):
+        (tmp_path / name).write_text(generated_text(300, seed), encoding="utf-8")
+    train = api.train
+    monkeypatch.setattr(api, "train", lambda **given: train(**given | SHORT | {"cpu_replicas": 0}))
+    for language, block in _BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(block, {})
+        for line in _COMMAND.findall(block) if language == "sh" else []:
+            monkeypatch.setattr(sys, "argv", ["dist-ptb", *shlex.split(line, comments=True)])
+            try:
+                dispatch()
+            except SystemExit as stop:
+                assert "--help" in line and stop.code == 0
+
+
+def test_links_lead_somewhere_and_tables_are_filled():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        text = page.read_text()
+        assert "-->\n<!-- end -->" not in text, page
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+            assert (page.parent / target).exists(), (page, target)
