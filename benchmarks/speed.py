@@ -105,6 +105,11 @@ def measure_steps(folder: str) -> tuple[Speeds, dict[str, Speeds], dict[str, dic
     names = [name for name, (module, _) in TRAINERS.items() if module != "stock_tensorflow"]
     recipe = servers.race(make_case(folder), names, multiple=20)  # Muon's costly part comes every 20 steps.
     publish("default recipe", names, [[f"{recipe[name]:,.0f}" for name in names]])
+    best, case = json.loads((RESULTS / "best.json").read_text()), make_case(folder, model="best")
+    rate = servers.race(case, ["dist_ptb, bfloat16"], multiple=20)["dist_ptb, bfloat16"]
+    minutes = best["steps"] * case["batch_size"] * case["num_steps"] / rate / 60
+    row = [f"{best['test_perplexity']:.1f}", 75, f"{rate:,.0f}", f"{minutes:.0f}"]
+    publish("best", ["Test perplexity", "Target", "Words a second", "Minutes of training at that rate"], [row])
     servers.close()
     return recipe, speeds, shares
 
@@ -122,8 +127,7 @@ def draw(runs: dict[str, tuple[Any, dict[str, Any]]], peer_epoch: float) -> None
         color="grey",
         label="`small` at the fastest peer's speed",
     )
-    best = json.loads((RESULTS / "best.json").read_text())
-    curves = {"best": (best["process_seconds"], best["validation"])}
+    curves = {}
     for model, (timing, result) in runs.items():
         losses = Run(result["save_path"]).checkpoints.newest().progress.validations
         curves[model] = timing.seconds, [math.exp(loss) for _, loss in losses]

@@ -32,8 +32,7 @@ def train(**settings: Any) -> dict[str, Any]:
         from dist_ptb.engines.selection import join
         from dist_ptb.training.session import Session
 
-        group = Group(join(config, launch), config.peer_timeout, signals)
-        stack.callback(group.watchdog.closed.set)
+        group = stack.enter_context(Group(join(config, launch), config.peer_timeout, signals))
         signals.defer()
         return Session(config, given, group, threads, command).run()
 

@@ -5,6 +5,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from absl import flags
@@ -47,22 +48,25 @@ def run(main: Callable[[], None]) -> NoReturn:
         # TensorFlow imports Keras, and Keras much else, unless it is sent after the absent legacy package.
         if "HOROVOD_RANK" not in os.environ:
             os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
-        try:
-            main()
-        finally:
-            sys.stdout.flush()
-    except SystemExit:
-        pass
+        main()
+        sys.stdout.flush()
+    except SystemExit as stop:
+        code = 1 if stop.code else 0
     except Failure as failure:
         print(failure, file=sys.stderr)
         code = failure.exit_code
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         pass
+    except (OSError, MemoryError) as error:
+        print(f"The system refused: {error!r}", file=sys.stderr)
+        code = 1
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
     except Exception:
         traceback.print_exc()
         code = 1
-    sys.stderr.flush()
+    with suppress(OSError):
+        sys.stderr.flush()
+        sys.stdout.flush()
     # The engines' exit handlers wait for peers that may be gone, and TensorFlow's own take a second.
     os._exit(code)

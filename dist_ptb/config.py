@@ -91,7 +91,7 @@ class Config:
     cpu_replicas: int = setting(0, "Replicas on logical CPU devices, in place of GPUs.", low=0, free=True)
     threads: int = setting(0, "Threads a worker. 0: its share of the cores.", low=0, high=4096, local=True)
     max_steps: int = setting(0, "Train to this global step, save and exit. 0: to the end.", low=0, free=True)
-    log_every: int = setting(50, "Steps between lines of metrics.jsonl.", low=1, local=True)
+    log_every: int = setting(10, "Steps between lines of metrics.jsonl.", low=1, local=True)
     save_every: float = setting(300.0, "Seconds between checkpoints.", low=0, local=True)
     keep_checkpoints: int = setting(3, "Recent checkpoints to keep, besides the best.", low=2, local=True)
     peer_timeout: float = setting(60.0, "Seconds of silence after which a peer is lost.", low=1, local=True)

@@ -58,7 +58,7 @@ def _held_stderr() -> Iterator[None]:
         os.dup2(held.fileno(), 2)
         try:
             yield
-        except Exception:
+        except ImportError:
             held.seek(0)
             original.write(held.read())
             raise

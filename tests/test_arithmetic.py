@@ -52,7 +52,9 @@ def test_loss_state_and_gradients(cell, tied):
         np.testing.assert_allclose(gradients[name], expected[name], rtol=1e-3, atol=2e-5, err_msg=name)
 
 
-def test_smoothing_and_padding():
+@pytest.mark.parametrize("many_words", [1, 99])
+def test_smoothing_and_padding_in_both_layouts(monkeypatch, many_words):
+    monkeypatch.setattr("dist_ptb.nn.softmax._MANY_WORDS", many_words)
     random = np.random.default_rng(1)
     inputs = {name: random.normal(size=shape).astype("f") for name, shape in {"x": (4, 3), "w": (5, 3), "b": 5}.items()}
     targets, real = np.array([0, 4, 2, 1], np.int32), np.array([1, 1, 0, 1], "f")

@@ -3,6 +3,7 @@
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -137,3 +138,16 @@ def test_a_worker_whose_peers_never_come_names_them_and_exits(endless, tmp_path,
     with Job("TF_CONFIG", [[*endless, "--join_timeout=3"]], tmp_path / "job", addresses) as job:
         assert job.codes() == [1]
     assert addresses[1] in job.output(0) and time.monotonic() - started > 3
+
+
+def test_a_worker_that_waits_for_its_peers_obeys_sigterm(endless, tmp_path):
+    addresses = free_addresses(2)
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", int(addresses[0].split(":")[1]))) == 0
+
+    with Job("TF_CONFIG", [endless], tmp_path / "job", addresses) as job:
+        wait_until(is_listening)
+        job.send(0, signal.SIGTERM)
+        assert job.codes(seconds=30) == [143]

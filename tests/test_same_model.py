@@ -12,7 +12,7 @@ from dist_ptb.api import train
 from dist_ptb.engines.tf_distribute import mirrored
 from dist_ptb.presets import configure
 from dist_ptb.store.run import Run
-from dist_ptb.tasks.language.task import create
+from dist_ptb.tasks import task_module
 from dist_ptb.training.replica import Replica, total
 from dist_ptb.training.step import Stepper
 from tests.support.hosts import Hosts, can_make_hosts
@@ -50,9 +50,12 @@ def alone(tmp_path_factory):
     return run
 
 
-def mirrored_losses(settings, replicas):
+def mirrored_losses(settings, replicas, compile_whole=False):
     engine = mirrored([f"/device:CPU:{index}" for index in range(replicas)])
-    stepper = Stepper(create(configure(settings), settings), engine, tf.float32, lanes=2 if replicas == 1 else 1)
+    config = configure(settings)
+    task = task_module(config.task, "task").create(config, settings)
+    stepper = Stepper(task, engine, tf.float32, lanes=2 if replicas == 1 else 1)
+    stepper.compile_whole = compile_whole
     stepper.trace()
     return [stepper(step, [False] * 3).loss for step in range(1, settings["max_steps"] + 1)]
 
@@ -63,6 +66,13 @@ def test_mirrored(alone, recipe, replicas):
     assert same(mirrored_losses(ON_PTB[recipe], replicas), alone(ON_PTB[recipe]))
 
 
+@pytest.mark.parametrize("task", ["language", "translate", "forecast"])
+def test_replicas_compiled_whole_as_on_gpus(alone, tiny, task):
+    data = {"language": tiny, "translate": PAIRS, "forecast": SALES}[task]
+    settings = data | SMALL_NETWORK | {"max_steps": 4, "batch_size": 11}
+    assert same(mirrored_losses(settings, 2, compile_whole=True), alone(settings))
+
+
 @pytest.mark.parametrize(
     ("launcher", "workers", "engine"),
     [
@@ -71,14 +81,16 @@ def test_mirrored(alone, recipe, replicas):
         ("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
     ],
 )
-def test_workers(alone, tmp_path, launcher, workers, engine):
-    runs = [settings | engine | {"save_path": str(tmp_path / name)} for name, settings in ON_PTB.items()]
+def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
+    narrow = tiny | {"precision": "bfloat16", "max_steps": 16}
+    runs = [own | engine | {"save_path": str(tmp_path / name)} for name, own in (ON_PTB | {"narrow": narrow}).items()]
     job = Job(launcher, [[*TRAIN_MANY, json.dumps(runs)]] * workers, tmp_path / "job")
     job.succeed()
     assert ("horovod" if launcher == "horovodrun" and not engine else "multi_worker") in job.output(0).splitlines()[0]
     assert job.output(1) == ""
     for name, settings in ON_PTB.items():
         assert same(losses(tmp_path / name), alone(settings))
+    assert losses(tmp_path / "narrow") == pytest.approx(alone(narrow), rel=3e-3)
 
 
 @pytest.mark.parametrize(("workers", "recipe"), [(4, "fast"), (4, "small"), (1, "fast")])
@@ -112,11 +124,11 @@ def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
     short = {"max_steps": 16, "batch_size": 11}
     cases = {cell: tiny | short | {"cell": cell, "num_layers": 2} for cell in ("gru", "elman", "jordan")}
     cases |= {"pairs": PAIRS | SMALL_NETWORK | short, "sales": SALES | SMALL_NETWORK | short}
-    cases |= {kind: tiny | short | {"precision": kind} for kind in ("bfloat16", "float16")}
+    cases |= {"float16": tiny | short | {"precision": "float16"}}
     runs = [
         settings | {"save_path": str(tmp_path / name), "max_steps": steps}
         for name, settings in cases.items()
-        for steps in ((16,) if "float" in name else (7, 16))
+        for steps in (7, 16)
     ]
     Job(launcher, [[*TRAIN_MANY, json.dumps(runs)]] * 2, tmp_path / "job").succeed()
     for name, settings in cases.items():

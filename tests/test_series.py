@@ -64,6 +64,9 @@ SAVINGS = {
     "serial dates": table(f"{(d - dt.date(1899, 12, 30)).days},{v}" for d, v in zip(DATES, VALUES, strict=True)),
     "year and month": table(rows("%Y,%B"), "Year,Month,sales"),
     "long": table([f"sales,{row}" for row in CLEAN], "Unique_ID,DS,Y"),
+    "long, mistyped": table(
+        [f"Sales.,{CLEAN[0].replace('0', '０')}", *(f"sales,{row}" for row in CLEAN[1:])], "id,ds,y"
+    ),
     "blank ends": table(["2019-12-01,", *CLEAN, "2022-07-01,N/A"]),
 }
 
@@ -110,6 +113,7 @@ def test_wide_and_long_agree_and_gaps_stay_gaps(read):
         (table(["2020-01;1.234", "2020-02;1.250"], "month;sales"), "--decimal"),
         (table([*CLEAN[:5], "2020-06-01,lots", *CLEAN[6:]]), "line 7: 'lots'"),
         (table([*CLEAN[:5], "2020-13-45,3", *CLEAN[6:]]), "line 7: '2020-13-45'"),
+        (table(["2019-12-01,inf", *CLEAN]), "line 2: 'inf'"),
         (table([*CLEAN, CLEAN[3]]), "line 32.*twice"),
         (table([*CLEAN, "2022-07-01,1,234"]), "line 32: more cells"),
         (table([*CLEAN, "2202-07-01,1"]), "not evenly spaced.*line 32"),
@@ -117,7 +121,7 @@ def test_wide_and_long_agree_and_gaps_stay_gaps(read):
         ("", "0 rows"),
         ("month,sales\n", "0 rows"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_read_names_the_cause(read, content, message):
     with pytest.raises(UserError, match=message):

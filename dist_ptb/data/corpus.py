@@ -31,7 +31,7 @@ class Corpus:
 
     @classmethod
     def from_index(cls, index: dict[str, Any], ids: np.ndarray) -> "Corpus":
-        splits = {name: ids[start:stop] for name, (start, stop) in index["ranges"].items()}
+        splits = {name: ids[slice(*index["ranges"][name])] for name in SPLITS}
         vocabulary = Vocabulary(index["words"])
         return cls(vocabulary, np.array(index["counts"]), splits, index["unknown"], index["fingerprint"])
 

@@ -3,19 +3,19 @@
 import json
 from collections.abc import Callable
 from concurrent.futures import wait
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from dist_ptb.engines.base import Engine
 from dist_ptb.engines.watchdog import Watchdog
-from dist_ptb.errors import Failure, UserError
+from dist_ptb.errors import Failure, PeerLost, UserError
 from dist_ptb.nn.compiled import graph
 from dist_ptb.signals import Signals, stop_if_voted
-from dist_ptb.threads import in_background
+from dist_ptb.threads import Result, in_background
 
-Result = TypeVar("Result")
 _HEARTBEAT_SECONDS = 0.2
 _WORDS_AT_ONCE = 1 << 20
 
@@ -63,6 +63,16 @@ class Group:
 
     def on_chief(self, work: Callable[[], Result], interruptible: bool = True) -> Result | None:
         return self.together(lambda: work() if self.is_chief else None, interruptible)
+
+    def __enter__(self) -> "Group":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        # A worker that exits can cut off its last message, so make that one a message that nobody needs.
+        if error is None or (isinstance(error, Failure) and not isinstance(error, PeerLost)):
+            with suppress(PeerLost):
+                self._sum(np.zeros(1, np.int64))
+        self.watchdog.closed.set()
 
     def _raise_everywhere(self, error: BaseException | None) -> None:
         text = str(error) if isinstance(error, Failure) else repr(error)

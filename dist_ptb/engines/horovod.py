@@ -21,6 +21,7 @@ class HorovodEngine(Engine):
         # Gloo's one timeout covers joining too, so the watchdog is what notices a silent peer.
         os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(int(config.join_timeout) + 30))
         os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "1")
+        os.environ.setdefault("HOROVOD_LOG_LEVEL", "fatal")  # Its errors are raised as well.
         hvd = _horovod()
         hvd.init()
         self._hvd = hvd
@@ -33,22 +34,24 @@ class HorovodEngine(Engine):
     def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
         if tensor.dtype != tf.bfloat16:
             return self._hvd.allreduce(tensor, op=self._hvd.Sum, name=name)
-        # Horovod cannot add bfloat16, but it can move its bits. Each worker adds up one slice.
+        # Horovod cannot add bfloat16, and adds float16 slowly, but it can move their bytes.
         length = tensor.shape[0]
-        padded = tf.pad(tensor, [[0, -length % (2 * self.size)]])
-        slices = self._hvd.alltoall(_as_words(padded), name=f"{name}_slices")
-        summed = self._hvd.allgather(_add_slices(slices, self.size), name=name)
-        return tf.ensure_shape(tf.reshape(tf.bitcast(summed, tf.bfloat16), [-1])[:length], [length])
+        if self.size == 2:  # Swapping whole vectors sends no more, in one round trip.
+            summed = _add_parts(_moved(self._hvd.allgather, tensor, name), self.size)
+        else:  # Each worker adds up one slice.
+            slices = _moved(self._hvd.alltoall, tf.pad(tensor, [[0, -length % self.size]]), f"{name}_slices")
+            summed = _moved(self._hvd.allgather, _add_parts(slices, self.size), name)[:length]
+        return tf.ensure_shape(summed, [length])
 
 
-def _as_words(halves: tf.Tensor) -> tf.Tensor:
-    return tf.bitcast(halves, tf.int16)
+def _moved(collective: Any, tensor: tf.Tensor, name: str) -> tf.Tensor:
+    # As uint8, because Horovod's NCCL operations have no 16-bit integers.
+    return tf.bitcast(tf.reshape(collective(tf.bitcast(tensor, tf.uint8), name=name), [-1, 2]), tf.bfloat16)
 
 
 @compiled
-def _add_slices(slices: tf.Tensor, workers: int) -> tf.Tensor:
-    terms = tf.unstack(tf.reshape(tf.bitcast(slices, tf.bfloat16), [workers, -1]))
-    return _as_words(tf.cast(tf.add_n([wide(term) for term in terms]), tf.bfloat16))
+def _add_parts(tensor: tf.Tensor, parts: int) -> tf.Tensor:
+    return tf.cast(tf.add_n([wide(term) for term in tf.split(tensor, parts)]), tensor.dtype)
 
 
 def has_nccl() -> bool:

@@ -1,5 +1,6 @@
 """Picks the devices and the engine, and joins the job."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from dist_ptb.engines import horovod, tf_distribute
 from dist_ptb.engines.base import Engine
 from dist_ptb.engines.launcher import Launch
 from dist_ptb.errors import Failure, UserError
-from dist_ptb.threads import in_background
+from dist_ptb.threads import Result, in_background
 
 _joined: dict[tuple[object, ...], Engine] = {}  # A process joins once, and may then train several runs.
 
@@ -28,26 +29,28 @@ def join(config: Config, launch: Launch) -> Engine:
         engine.name = strategy if strategy != "auto" else "horovod" if launch.launcher == "horovodrun" else engine.name
         return engine
     key = launch, strategy, *devices
-    try:
-        if key not in _joined:
-            _joined[key] = in_background(lambda: _join_workers(config, launch, devices)).result(config.join_timeout)
-        return _joined[key]
-    except TimeoutError:
-        reasons = "; ".join(tf_distribute.missing_peers(launch)) or "not every worker has started"
-        raise Failure(f"Gave up after --join_timeout={config.join_timeout:g} seconds: {reasons}.") from None
-    except tf.errors.OpError as error:
-        raise Failure(f"Could not join the other workers: {error.message.splitlines()[0]}") from None
+    if key not in _joined:
+        _joined[key] = _join_workers(config, launch, devices)
+    return _joined[key]
 
 
 def _join_workers(config: Config, launch: Launch, devices: list[str]) -> Engine:
-    if launch.launcher == "horovodrun":
-        # Without NCCL, Horovod would copy every gradient through host memory.
-        if config.strategy != "multi_worker" and ("CPU" in devices[0] or horovod.has_nccl()):
-            if len(devices) > 1:
-                raise UserError("Horovod runs one replica a worker. Raise -np, or use --strategy=multi_worker.")
-            return horovod.HorovodEngine(config, launch, devices)
-        launch = replace(launch, addresses=horovod.exchange_addresses(launch))
-    return tf_distribute.multi_worker(config, launch, devices)
+    if launch.launcher == "TF_CONFIG":
+        return tf_distribute.multi_worker(config, launch, devices)
+    # Without NCCL, Horovod would copy every gradient through host memory.
+    if config.strategy == "multi_worker" or ("GPU" in devices[0] and not horovod.has_nccl()):
+        addresses = _within(config.join_timeout, lambda: horovod.exchange_addresses(launch))
+        return tf_distribute.multi_worker(config, replace(launch, addresses=addresses), devices)
+    if len(devices) > 1:
+        raise UserError("Horovod runs one replica a worker. Raise -np, or use --strategy=multi_worker.")
+    return _within(config.join_timeout, lambda: horovod.HorovodEngine(config, launch, devices))
+
+
+def _within(timeout: float, work: Callable[[], Result]) -> Result:
+    try:
+        return in_background(work).result(timeout)
+    except TimeoutError:
+        raise Failure(f"Gave up after --join_timeout={timeout:g} seconds: not every worker has started.") from None
 
 
 def _claim_devices(config: Config, launch: Launch) -> list[str]:

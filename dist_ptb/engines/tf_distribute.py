@@ -1,15 +1,13 @@
 """The `tf.distribute` engines: several replicas in a process, and several such processes."""
 
-import socket
-import time
-from collections.abc import Iterator
-
 import tensorflow as tf
 from tensorflow.python.eager import context
 
 from dist_ptb.config import Config
 from dist_ptb.engines.base import Engine
 from dist_ptb.engines.launcher import Launch
+from dist_ptb.engines.meeting import meet
+from dist_ptb.errors import PeerLost
 
 
 class StrategyEngine(Engine):
@@ -47,13 +45,13 @@ class StrategyEngine(Engine):
 
 
 def mirrored(devices: list[str]) -> Engine:
-    summing = tf.distribute.NcclAllReduce() if "GPU" in devices[0] else tf.distribute.ReductionToOneDevice()
+    # On GPUs the default is collective ops over NCCL. Unlike NcclAllReduce, they take bfloat16.
+    summing = None if "GPU" in devices[0] else tf.distribute.ReductionToOneDevice()
     return StrategyEngine("mirrored", tf.distribute.MirroredStrategy(devices, summing), devices, Launch())
 
 
 def multi_worker(config: Config, launch: Launch, devices: list[str]) -> Engine:
-    while any(not _resolves(address) for address in launch.addresses):  # A pod's name comes with the pod.
-        time.sleep(1)
+    meet(launch, config.join_timeout)
     on_gpus = "GPU" in devices[0]
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": list(launch.addresses)}),
@@ -66,35 +64,14 @@ def multi_worker(config: Config, launch: Launch, devices: list[str]) -> Engine:
     context.context().configure_coordination_service(
         "standalone",
         "/job:worker/replica:0/task:0",
-        cluster_register_timeout_in_ms=int(1000 * (config.join_timeout + 30)),
+        cluster_register_timeout_in_ms=int(1000 * (config.peer_timeout + 30)),
         heartbeat_timeout_in_ms=int(1000 * config.peer_timeout),
     )
     kinds = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if on_gpus else kinds.RING)
-    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    try:
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    except tf.errors.OpError as error:
+        raise PeerLost(f"Lost a peer while joining ({type(error).__name__}). Start the same command again.") from None
     own = [f"/job:worker/replica:0/task:{launch.rank}{device}" for device in devices]
     return StrategyEngine("multi_worker", strategy, own, launch)
-
-
-def missing_peers(launch: Launch) -> Iterator[str]:
-    """Says which peers cannot be reached, once the wait for them is over."""
-    unnamed = [address for address in launch.addresses if not _resolves(address)]
-    yield from (f"the name of {address} does not resolve" for address in unnamed)
-    for rank, address in enumerate([] if unnamed else launch.addresses):
-        try:
-            if rank != launch.rank:
-                socket.create_connection(_host_and_port(address), timeout=1).close()
-        except OSError:
-            yield f"{address} does not answer"
-
-
-def _resolves(address: str) -> bool:
-    try:
-        return bool(socket.getaddrinfo(*_host_and_port(address)))
-    except (OSError, UnicodeError):
-        return False
-
-
-def _host_and_port(address: str) -> tuple[str, int]:
-    host, port = address.rsplit(":", 1)
-    return host.strip("[]"), int(port)

@@ -2,7 +2,7 @@
 
 import json
 import platform
-import tempfile
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -107,7 +107,8 @@ def as_json(value: Any) -> bytes:
 
 def _new_folder(runs: Path) -> Path:
     runs.mkdir(exist_ok=True)
-    folder = runs / Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs)).name
+    folder = runs / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    folder.mkdir()
     link = folder / "latest"
     with suppress(OSError):  # The run matters more than a link that this file system may not allow.
         link.symlink_to(folder.name)

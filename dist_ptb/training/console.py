@@ -1,5 +1,6 @@
 """What a person sees while a run trains: a bar on a terminal, and plain lines elsewhere."""
 
+import shutil
 import sys
 import time
 from contextlib import suppress
@@ -19,7 +20,7 @@ class Console:
         self._bar: Any = None
         self._on_terminal = sys.stdout.isatty()
         self._recent: list[tuple[float, float, float]] = []  # Loss, count and seconds of each step
-        self._shown = time.monotonic()
+        self._shown: float | None = None
 
     def say(self, line: str) -> None:
         if self.speaks:
@@ -29,6 +30,9 @@ class Console:
 
     def step(self, step: int, loss: float, count: float, seconds: float) -> None:
         if not self.speaks:
+            return
+        if self._shown is None:  # The first step's time is mostly compiling.
+            self._shown = time.monotonic()
             return
         self._recent.append((loss * count, count, seconds))
         if time.monotonic() - self._shown < (_BAR_SECONDS if self._on_terminal else _LINE_SECONDS):
@@ -46,7 +50,10 @@ class Console:
             return
         if self._bar is None:
             layout = "{percentage:3.0f}%|{bar}| {desc}"
-            self._bar = tqdm(total=task.total_steps, file=sys.stdout, bar_format=layout, leave=False)
+            width, height = shutil.get_terminal_size()  # tqdm alone draws nothing on a terminal of unknown size.
+            self._bar = tqdm(
+                total=task.total_steps, file=sys.stdout, bar_format=layout, leave=False, ncols=width - 1, nrows=height
+            )
         self._bar.n = step
         self._bar.set_description_str(status)
 

@@ -7,7 +7,7 @@ from dist_ptb.engines.base import Engine
 from dist_ptb.runtime import has_bfloat16_cpu
 
 _MIN_LANE_ROWS = 5
-_MAX_LANE_HIDDEN = 1024  # Above this, each lane's own reading of the weights costs more than it gains.
+_MAX_LANE_HIDDEN = 512  # Above this, each lane's own reading of the weights costs more than it gains.
 _MIN_16_BIT_HIDDEN = 128
 
 

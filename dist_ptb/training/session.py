@@ -112,11 +112,12 @@ class Session:
         validations = [(step / task.steps_per_epoch, task.measured(loss)) for step, loss in progress.validations]
         training = [(r["epoch"], task.measured(r["loss"])) for r in read_metrics(self.writer.path / "metrics.jsonl")]
         curves = plots.curves(training, validations, [task.training_measure, task.measure])
+        valid_loss = dict(progress.validations).get(best.progress.step)  # None after a fall-back from damage
         result = {
             "steps": progress.step,
             "seconds": round(progress.seconds + time.monotonic() - started, 2),
             "best_step": best.progress.step,
-            f"valid_{task.measure}": task.measured(dict(progress.validations).get(best.progress.step, 0.0)),
+            f"valid_{task.measure}": None if valid_loss is None else task.measured(valid_loss),
             **outcome.measures,
             "summary": outcome.summary,
         }

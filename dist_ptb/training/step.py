@@ -1,6 +1,7 @@
 """The training step, written once for every engine and task: local gradients, exchange, update."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,8 @@ class Stepper:
         self.compile_whole = "GPU" in engine.devices[0]
         self._step: Any = None
         self._refresh: Any = None
+        self._feeder = ThreadPoolExecutor(1)  # Makes each batch while the step before it runs.
+        self._ahead: dict[int, Future[Any]] = {}
 
     def trace(self) -> None:
         def spec(array: np.ndarray) -> tf.TensorSpec:
@@ -70,12 +73,17 @@ class Stepper:
 
     def __call__(self, step: int, votes: list[bool]) -> StepResult:
         """Takes step number `step`. `votes` ride in its collective, so that all workers act together."""
-        inputs, count = self.inputs(step)
-        flat = tf.nest.flatten((inputs, np.array(votes, np.float32)))
-        norm, loss, *summed_votes = self._step(*map(tf.constant, flat)).numpy().tolist()
+        tensors, rate, terms = (self._ahead.pop(step, None) or self._feeder.submit(self._feed, step)).result()
+        self._ahead = {step + 1: self._feeder.submit(self._feed, step + 1)}
+        norm, loss, *summed_votes = self._step(*tensors, tf.constant(np.array(votes, "f"))).numpy().tolist()
         if self.task.config.optimizer == "muon" and is_refresh_step(step):
             self._refresh()
-        return StepResult(loss / count, norm, float(inputs.numbers[1]), count, summed_votes)
+        return StepResult(loss / terms, norm, rate, terms, summed_votes)
+
+    def _feed(self, step: int) -> tuple[list[tf.Tensor], float, float]:
+        inputs, terms = self.inputs(step)
+        with tf.device("/CPU:0"):
+            return [tf.constant(array) for array in tf.nest.flatten(inputs)], float(inputs.numbers[1]), terms
 
     def _whole(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
         inputs = inputs._replace(key=inputs.key[0])
@@ -120,7 +128,7 @@ class Stepper:
             return {name: variable.value() for name, variable in self.replicas[0].weights.items()}
 
     def shared_arrays(self) -> Arrays:
-        return {name: variable.numpy() for name, variable in self.replicas[0].variables.items()}
+        return {name: np.asarray(variable.numpy()) for name, variable in self.replicas[0].variables.items()}
 
     def own_state(self) -> np.ndarray:
         """[parts, batch_size, hidden], with zeros in other workers' rows."""

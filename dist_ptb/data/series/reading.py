@@ -54,7 +54,7 @@ def read_series(path: str | Path, config: Config) -> Collection:
         if (cells[column] == "").any():
             raise UserError(f"{table.name}, line {(cells[column] == '').idxmax()}: the cell under {column!r} is blank.")
 
-    groups, names = pd.factorize(cells[ids], sort=True) if ids else (np.zeros(len(cells), int), [""])
+    groups, names = pd.factorize(_names(cells, ids, time), sort=True) if ids else (np.zeros(len(cells), int), [""])
     calendar, ticks = read_times(cells[time] if time else pd.Series("", cells.index), groups, table.name)
     repeated = pd.DataFrame({"group": groups, "tick": ticks}, cells.index).duplicated()
     if repeated.any():
@@ -77,6 +77,14 @@ def read_series(path: str | Path, config: Config) -> Collection:
                 filled[offsets] = numbers[own, place]
                 found.append(Series(name or column, int(ticks[own[-1]]), filled))
     return Collection(calendar, found)
+
+
+def _names(cells: pd.DataFrame, ids: str, time: str) -> pd.Series:
+    """Names that differ only in case or a full stop are one series, unless they share a date."""
+    spellings = cells[ids].value_counts().index
+    commonest: dict[str, str] = {}
+    merged = cells[ids].map({name: commonest.setdefault(name.casefold().rstrip("."), name) for name in spellings})
+    return merged if time and not cells.assign(**{ids: merged}).duplicated([ids, time]).any() else cells[ids]
 
 
 def _uneven(table: Table, line: int) -> UserError:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ def read_table(path: str | Path, encoding: str) -> Table:
     name = "standard input" if str(path) == "-" else str(path)
     content = io.StringIO()
     for block in text.blocks(path, encoding):
-        if content.tell() + content.write(block) > MAX_CHARACTERS:
+        if content.tell() + content.write(unicodedata.normalize("NFKC", block)) > MAX_CHARACTERS:
             raise UserError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters.")
     lines = content.getvalue().split("\n")
     try:
@@ -78,6 +79,10 @@ def _below_header(cells: pd.DataFrame, name: str) -> pd.DataFrame:
     most_numeric = numbers.loc[:, numbers.sum() > 0.5 * filled.sum()]
     is_data = fits & most_numeric.any(axis=1) & fits.shift(-1, fill_value=True) & (head.iloc[:, 0] != "")
     first = is_data.idxmax() if is_data.any() else numbers.any(axis=1).idxmax()
+    # Rows just above it with a date of the same shape are data too, even if their values are faulty.
+    shapes = head.loc[:first, wants_digit & ~head.columns.isin(most_numeric.columns)].replace(r"\w+", "0", regex=True)
+    is_dated = ((shapes == shapes.iloc[-1]) & has_digit.loc[:first, shapes.columns]).any(axis=1)
+    first = min(is_dated.index[is_dated[::-1].cummin()[::-1]], default=first)
 
     above = head.loc[: first - 1]
     is_like_data = fits[above.index] & (above.iloc[:, 0] != "") & (filled.loc[above.index].sum(axis=1) < head.shape[1])
