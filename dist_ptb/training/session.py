@@ -29,7 +29,6 @@ class Session:
         self.config = self.task.config
         self.console = Console(self.task, group.is_chief)
         self.writer: RunWriter | None = None
-        self._started = time.monotonic()
 
     def run(self) -> dict[str, Any]:
         """Returns what result.json holds, or only the steps after --max_steps, and the run folder."""
@@ -82,9 +81,10 @@ class Session:
         config, engine = self.config, self.group.engine
         devices = ", ".join(device.rpartition("device:")[2] for device in engine.devices)
         picked = " (picked by auto)" if config.strategy == "auto" else ""
+        towers = f"{config.towers} towers of " if config.towers > 1 else ""
         self.console.say(
             f"engine      {engine.name}{picked}: workers {engine.size}, devices {devices}, threads {self.threads}\n"
-            f"model       {config.model}: {config.num_layers} x {config.hidden_size} {config.cell}, "
+            f"model       {config.model}: {towers}{config.num_layers} x {config.hidden_size} {config.cell}, "
             f"{stepper.parameters:,} parameters, {stepper.dtype.name}, {self.task.total_steps:,} steps\n"
             f"corpus      {self.task.description}\n"
             f"run folder  {folder}"
