@@ -57,9 +57,7 @@ def assert_one_job(objects, name):
         variables = environment(job)
         for number in range(job["spec"]["completions"]):
             hostname = f"{job['metadata']['name']}-{number}"
-            configs.append(
-                json.loads(pod.tf_config(variables["SERVICE"], int(variables["WORKERS"]), hostname))
-            )
+            configs.append(json.loads(pod.tf_config(variables["SERVICE"], int(variables["WORKERS"]), hostname)))
             addresses.append(f"{hostname}.{pod_spec(job)['subdomain']}:{pod.PORT}")
         service = objects["Service", pod_spec(job)["subdomain"]]["spec"]
         policy = objects["NetworkPolicy", name]["spec"]
@@ -96,9 +94,7 @@ def test_the_jobs_differ_only_in_their_size_and_in_rank_0s_claim():
     ],
 )
 def test_a_pod_with_no_place_in_the_job_is_a_users_mistake(variables, words):
-    done = subprocess.run(
-        [sys.executable, "-m", "dist_ptb.pod"], env=variables, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-m", "dist_ptb.pod"], env=variables, capture_output=True, text=True)
     assert done.returncode == 2
     assert words in done.stderr
     assert done.stderr.count("\n") == 1

@@ -38,9 +38,7 @@ def steps_done(run):
 
 
 def assert_same_training(run, reference):
-    (steps, found), (expected_steps, expected) = (
-        zip(*losses(each), strict=True) for each in (run, reference)
-    )
+    (steps, found), (expected_steps, expected) = (zip(*losses(each), strict=True) for each in (run, reference))
     assert steps == expected_steps
     assert found == pytest.approx(expected, rel=1e-4)
     result, expected_result = (json.loads((each / "result.json").read_text()) for each in (run, reference))

@@ -80,9 +80,7 @@ class Namespace:
         return until(ended)
 
     def describe(self):
-        print(
-            self.kubectl("get", "jobs,pods"), self.kubectl("get", "events", "--field-selector=type=Warning")
-        )
+        print(self.kubectl("get", "jobs,pods"), self.kubectl("get", "events", "--field-selector=type=Warning"))
         for pod in self.get("pods"):
             if pod["status"]["phase"] != "Pending":
                 name = pod["metadata"]["name"]
