@@ -68,7 +68,7 @@ def in_keras(model: Any, jit: bool) -> tuple[Callable[..., Any], Callable[..., A
 
     def logits(ids: tf.Tensor, state: Any) -> Any:
         outputs, *state = lstm(norm(tf.gather(w["embedding"], ids)), initial_state=list(state))
-        return tf.reshape(outputs, [-1, outputs.shape[2]]) @ w["projection0"] @ output + w["softmax_bias"], state
+        return tf.reshape(outputs, [-1, outputs.shape[2]]) @ w["projection"] @ output + w["softmax_bias"], state
 
     @tf.function(jit_compile=jit, reduce_retracing=not jit)
     def batch_scores(inputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:

@@ -105,7 +105,7 @@ def fit_to_corpus(config: Config, given: Settings, words: int) -> Config:
     shortage = PTB_WORDS / words
     fitted = {
         # A small corpus needs more passes and more dropout. A large one needs neither.
-        "epochs": float(max(1, round(config.epochs * min(shortage, 64) ** 0.33))),
+        "epochs": float(max(1, round(config.epochs * shortage ** (0.1 if shortage > 1 else 0.33)))),
         "dropout": round(min(max(config.dropout + 0.07 * math.log(shortage), 0), 0.6), 3),
         # Long runs want a lower rate, and so do weights that are already trained.
         "learning_rate": config.learning_rate * min(1, shortage**0.25) * (0.25 if config.init_from else 1),

@@ -28,9 +28,7 @@ def gradient_sizes(cell: str, ids: np.ndarray) -> np.ndarray:
     with tf.GradientTape() as tape:
         tape.watch(inputs)
         outputs, _ = stack(weights, inputs, stack.zero_state(ROWS), None)
-        loss = softmax_loss(
-            outputs[-1] @ weights["projection0"], weights["embedding"], weights["softmax_bias"], ids[-1]
-        )
+        loss = softmax_loss(outputs[-1] @ weights["projection"], weights["embedding"], weights["softmax_bias"], ids[-1])
     return np.median(np.linalg.norm(tape.gradient(loss, inputs), axis=2), axis=1)[::-1]
 
 

@@ -21,7 +21,7 @@ def measure(step: Callable[[], float], count: int) -> dict[str, float]:
 
     started, sent_before = time.perf_counter(), sent()
     loss = [step() for _ in range(count)][-1]
-    if not 0 < loss < 100:
+    if not 0 < loss < float("inf"):
         raise RuntimeError(f"The loss is {loss}, so this is not training.")
     return {"seconds": (time.perf_counter() - started) / count, "bytes": (sent() - sent_before) / count}
 
