@@ -51,9 +51,9 @@ def publish(name: str, header: list[str], rows: list[list[Any]]) -> None:
     """Prints a table, and puts it between the docs' marks of that name."""
     table = "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])
     print(table, flush=True)
-    marks = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
+    marks = re.compile(rf"(<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
     for page in (ROOT / "docs").glob("*.md"):
-        text, count = marks.subn(lambda _: table, page.read_text())
+        text, count = marks.subn(lambda match: match[1] + table, page.read_text())
         if count:
             page.write_text(text)
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from benchmarks import report
 from dist_ptb import api
 from dist_ptb.__main__ import dispatch
 from tests.support.jobs import ROOT
@@ -43,3 +44,13 @@ def test_links_lead_somewhere_and_tables_are_filled():
         assert "-->\n<!-- end -->" not in text, page
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
             assert (page.parent / target).exists(), (page, target)
+
+
+def test_a_benchmark_fills_its_own_table_and_nothing_else(tmp_path, monkeypatch):
+    (tmp_path / "docs").mkdir()
+    page, rest = tmp_path / "docs/page.md", "<!-- end -->\nProse\n<!-- two -->\n<!-- end -->\n"
+    page.write_text("<!-- one -->\n" + rest)
+    monkeypatch.setattr(report, "ROOT", tmp_path)
+    for value in 1, 2:
+        report.publish("one", ["x"], [[value]])
+        assert page.read_text() == f"<!-- one -->\n| x |\n| --- |\n| {value} |\n" + rest

@@ -12,6 +12,7 @@ from dist_ptb.data.pairs import END_ID, padded, read_pairs
 from dist_ptb.errors import UserError
 from dist_ptb.presets import configure
 from dist_ptb.store.run import Run
+from dist_ptb.tasks.translation.model import likeliest
 from dist_ptb.tasks.translation.network import Network
 from dist_ptb.tasks.translation.search import beam_search
 from tests.support.jobs import command
@@ -93,3 +94,10 @@ def test_files_that_do_not_align_are_refused_with_both_counts(tmp_path):
     english.write_text("one line\n")
     with pytest.raises(UserError, match=r"has 1 lines but .* has 320"):
         read_pairs(config)
+
+
+@pytest.mark.parametrize("count", [1, 6, 101])
+def test_likeliest_is_top_k(count):
+    logits = tf.constant(np.random.default_rng(count).normal(0, 3, (9, 640)), tf.float32)
+    expected = tf.math.top_k(tf.nn.log_softmax(logits), count)
+    np.testing.assert_allclose(likeliest(logits, count), expected, atol=1e-4)

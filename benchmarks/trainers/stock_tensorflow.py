@@ -72,15 +72,21 @@ def build(case: dict[str, Any]) -> Callable[[], float]:
     tf.function(forward).get_concrete_function(next(batches), state)  # Makes the weights.
     weights = [weight.value for layer in (embedding, *layers, softmax) for weight in layer.trainable_weights]
     with_xla = case["kernel"] == "xla"
-    if hvd and with_xla:  # Horovod's ops cannot be compiled, so only the network is.
-        forward = tf.function(forward, jit_compile=True)
+
+    def differentiate(ids: tf.Tensor, state: list[Any]) -> Any:
+        with tf.GradientTape() as tape:
+            loss, state = forward(ids, state)
+        tape = hvd.DistributedGradientTape(tape) if hvd and not with_xla else tape
+        return loss, state, tape.gradient(loss, weights)
 
     @tf.function(jit_compile=with_xla and not hvd)
     def train(ids: tf.Tensor, state: list[Any]) -> tuple[tf.Tensor, list[Any]]:
-        with tf.GradientTape() as tape:
-            loss, state = forward(ids, state)
-        tape = hvd.DistributedGradientTape(tape) if hvd else tape
-        gradients, _ = tf.clip_by_global_norm(tape.gradient(loss, weights), case["max_grad_norm"])
+        if hvd and with_xla:  # Horovod's ops cannot be compiled, so they follow the compiled gradient.
+            loss, state, gradients = tf.function(differentiate, jit_compile=True)(ids, state)
+            gradients = [hvd.allreduce(gradient) for gradient in gradients]
+        else:
+            loss, state, gradients = differentiate(ids, state)
+        gradients, _ = tf.clip_by_global_norm(gradients, case["max_grad_norm"])
         for weight, gradient in zip(weights, gradients, strict=True):  # At the tutorial's rate of 1
             weight.scatter_sub(gradient) if isinstance(gradient, tf.IndexedSlices) else weight.assign_sub(gradient)
         return loss, state

@@ -8,7 +8,8 @@ import re
 import sys
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def blocks(path: str | Path, encoding: str = "utf-8", whole_lines: bool = True) 
     name = "standard input" if str(path) == "-" else path
     pending, line = "", 1
     for text in _decoded(path, encoding):
-        if bad := _NOT_TEXT.search(text):
+        if ("\0" in text or not text.isascii()) and (bad := _NOT_TEXT.search(text)):
             raise _not_text(name, line + text.count("\n", 0, bad.start()), text, encoding)
         line += text.count("\n")
         pending += text.replace("\ufeff", "")
@@ -64,16 +65,17 @@ def split(line: str, tokens: str) -> list[str]:
 
 
 def token_stream(text_blocks: Iterator[str], tokens: str) -> Iterator[list[str]]:
-    """The tokens of each block, with END after each line that is not blank."""
+    """The tokens of each of `blocks`, with END after each line that is not blank."""
     line_is_open = False
+    cut: Callable[[str], list[str]] = str.split if tokens == "word" else partial(split, tokens=tokens)
     for block in text_blocks:
         *lines, rest = block.split("\n")
         found = [SPACE] if line_is_open and tokens == "char" else []
         for line in lines:
-            if own := split(line, tokens):
+            if own := cut(line):
                 found += own
                 found.append(END)
-        found += split(rest, tokens)
+        found += cut(rest)
         line_is_open = bool(rest)
         yield found
 

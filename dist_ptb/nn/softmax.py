@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from dist_ptb.nn.compiled import compiled, unwatched, wide
+from dist_ptb.nn.compiled import compiled, graph, unwatched, wide
 
 # From this many words on, logits are laid out [words, n], so that no product transposes the table.
 _MANY_WORDS = 4096
@@ -41,10 +41,15 @@ def softmax_loss(
     return loss(features, table, bias)
 
 
-@compiled
+@graph
 def log_probability(features: tf.Tensor, table: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     """Of each target, where no gradient is wanted."""
-    return -_normalise(tf.matmul(features, table, transpose_b=True), bias, targets, 0.0, 1)[0]
+    return -_nats(tf.matmul(table, features, transpose_b=True), bias, targets)
+
+
+@compiled
+def _nats(products: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    return _normalise(products, bias, targets, 0.0, 0)[0]
 
 
 def _normalise(products: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor, smoothing: float, axis: int) -> Any:

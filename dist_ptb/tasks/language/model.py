@@ -2,6 +2,7 @@
 
 import io
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -108,7 +109,9 @@ class LanguageModel:
     def generate_pieces(self, prompt: str = "", words: int = 100, **sampling: Any) -> Iterator[str]:
         """Like `generate`, but yields the text as it is made."""
         kind = self.run.config.tokens
-        tokens = [token for block in text.token_stream(iter([prompt]), kind) for token in block]
+        tokens = [
+            token for block in text.token_stream(iter([unicodedata.normalize("NFC", prompt)]), kind) for token in block
+        ]
         separator = " " if kind == "word" else ""
         starts_line = True
         for ids in self._sampler.sample(self.vocabulary.encode(tokens)[0], words, **sampling):

@@ -20,11 +20,24 @@ from dist_ptb.tasks.translation.search import beam_search
 
 MAX_SUBWORDS = 1000
 MAX_BEAM = 100
-_ROWS = 48
+_ROWS = 64
+_GROUP = 64
 
 
 def load(run: Run, checkpoint: Checkpoint) -> "Translator":
     return Translator(Network(run.config), Subwords(run.read("subwords.model")), checkpoint)
+
+
+def likeliest(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each row's `count` highest log-probabilities and their ids.
+
+    They lie in the `count` groups with the highest peaks, and top_k is slow, so it sees only those.
+    """
+    groups = tf.reshape(tf.nn.softmax(logits), [-1, logits.shape[1] // _GROUP, _GROUP])
+    _, chosen = tf.math.top_k(tf.reduce_max(groups, 2), min(count, groups.shape[1]))
+    candidates = tf.reshape(tf.gather(groups, chosen, batch_dims=1), [-1, chosen.shape[1] * _GROUP])
+    probabilities, places = tf.math.top_k(candidates, count)
+    return tf.math.log(probabilities), tf.gather(chosen, places // _GROUP, batch_dims=1) * _GROUP + places % _GROUP
 
 
 class Translator:
@@ -32,6 +45,9 @@ class Translator:
         self.network, self.subwords = network, subwords
         arrays = checkpoint.weights
         arrays["softmax_bias"] = np.where(np.arange(len(subwords.pieces)) == UNKNOWN_ID, -1e9, arrays["softmax_bias"])
+        for name, filler in ("embedding", 0), ("softmax_bias", -1e9):  # Whole groups, for `likeliest`
+            spare = [(0, -len(arrays[name]) % _GROUP), (0, 0)][: arrays[name].ndim]
+            arrays[name] = np.pad(arrays[name], spare, constant_values=filler)
         self.weights = {name: tf.Variable(array, dtype=tf.float32) for name, array in arrays.items()}
         self._encode = graph(lambda ids: network.encode(self._values(), ids))
         self._steps: dict[int, Any] = {}
@@ -74,7 +90,7 @@ class Translator:
         def step(source: Source, ids: tf.Tensor, places: tf.Tensor, state: State) -> Any:
             state = tuple(tf.reshape(tf.gather_nd(part, places), [-1, hidden]) for part in state)
             logits, state = self.network.next_logits(self._values(), source, ids, state)
-            log_probs, best = tf.math.top_k(tf.nn.log_softmax(logits), beam + 1)
+            log_probs, best = likeliest(logits, beam + 1)
             best, log_probs = (tf.reshape(part, [beam, -1, beam + 1]) for part in (best, log_probs))
             return best, log_probs, tuple(tf.reshape(part, [beam, -1, hidden]) for part in state)
 
