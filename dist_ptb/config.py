@@ -115,6 +115,11 @@ class Config:
         """The width of a word's vector."""
         return self.embedding_size or self.hidden_size
 
+    @property
+    def follows_tutorial(self) -> bool:
+        """SGD brings the rest of the tutorial's procedure: its schedule, its scale of loss and its fixed windows."""
+        return self.optimizer == "sgd"
+
     def without(self, kind: str) -> dict[str, Any]:
         """The settings that are not marked `kind`: "free" or "local"."""
         values = asdict(self)

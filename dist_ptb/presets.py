@@ -88,7 +88,7 @@ def configure(given: Settings) -> Config:
         raise UserError("--init_from is for --task=language.")
     preset = Config(**PRESETS[chosen.task][chosen.model])
     config = replace(preset, **given)
-    if config.optimizer == "sgd":
+    if config.follows_tutorial:
         return config
     growth = config.batch_size / preset.batch_size
     scaled = {
@@ -100,7 +100,7 @@ def configure(given: Settings) -> Config:
 
 def fit_to_corpus(config: Config, given: Settings, words: int) -> Config:
     """The modern presets are tuned on PTB. This moves what the user left unset to suit another size."""
-    if config.optimizer == "sgd":
+    if config.follows_tutorial:
         return config
     shortage = PTB_WORDS / words
     fitted = {

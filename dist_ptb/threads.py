@@ -1,8 +1,10 @@
-"""Work that can be waited for with a deadline, or abandoned."""
+"""Threads: ones that can be abandoned, and ones that do not interrupt."""
 
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -20,3 +22,17 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+@contextmanager
+def patient_threads() -> Iterator[None]:
+    """Threads started in here do not preempt another when they wake, on Linux.
+
+    On a busy core, Gloo's socket thread otherwise preempts the holder of a lock, and then spins on that lock.
+    """
+    with ExitStack() as restoring:
+        with suppress(AttributeError, OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restoring.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield

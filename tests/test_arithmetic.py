@@ -9,8 +9,10 @@ from dist_ptb.nn.compiled import flat, graph
 from dist_ptb.nn.dropout import Noise, dropout
 from dist_ptb.nn.softmax import softmax_loss
 from dist_ptb.presets import configure
+from dist_ptb.tasks.base import Lane
 from dist_ptb.tasks.language.network import Network
 from dist_ptb.tasks.language.task import create
+from dist_ptb.training.messages import Layout
 from dist_ptb.training.optimizers import Muon
 from dist_ptb.training.schedule import learning_rate
 from dist_ptb.training.step import Stepper
@@ -72,6 +74,16 @@ def test_smoothing_and_padding_in_both_layouts(monkeypatch, many_words):
     found = tape.gradient(loss, tensors)
     for name, gradient in reference.gradients(expected, inputs).items():
         np.testing.assert_allclose(found[name], gradient, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16, tf.float16])
+def test_a_message_carries_float32_numbers_exactly(dtype):
+    layout = Layout({"a": (2, 3), "b": (1,)}, 3, dtype)
+    numbers = np.array([[1e9 + 64, 1 / 3, 0, np.nan], [0, 1e-9, 1, 0], [0, 0, 1, 0]], "f")
+    gradients = {"a": tf.reshape(tf.range(6.0), [2, 3]), "b": tf.ones(1)}
+    found, sums = layout.unpack(sum(layout.pack(gradients, own, index) for index, own in enumerate(numbers)))
+    np.testing.assert_array_equal(sums, numbers.sum(0))
+    np.testing.assert_array_equal(found["a"], 3 * gradients["a"])
 
 
 def test_two_steps_of_the_tutorials_recipe(corpus):
@@ -181,7 +193,7 @@ def test_towers_average_the_logits_of_networks_that_learn_alone(tiny):
         tensors = tf.nest.map_structure(tf.constant, arrays)
         with tf.GradientTape() as tape:
             tape.watch(tensors)
-            loss, _ = task.loss(tensors, rows, {}, task.network.zero_state(11), None)
+            loss, _ = task.loss(tensors, Lane(rows, {}, task.network.zero_state(11), None, rows, None))
         return loss.numpy(), tape.gradient(loss, tensors)
 
     (loss, gradients), *alone = map(loss_and_gradients, [pair, one, one], [weights, first, second])

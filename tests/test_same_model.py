@@ -13,7 +13,7 @@ from dist_ptb.engines.tf_distribute import mirrored
 from dist_ptb.presets import configure
 from dist_ptb.store.run import Run
 from dist_ptb.tasks import task_module
-from dist_ptb.training.replica import Replica, total
+from dist_ptb.training.replica import Replica, totals
 from dist_ptb.training.step import Stepper
 from tests.support.hosts import Hosts, can_make_hosts
 from tests.support.jobs import HOROVODRUN, TRAIN, Job, as_flags, losses
@@ -111,7 +111,7 @@ def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
             return sound(replica, inputs._replace(numbers=inputs.numbers * [1, 1, 1, 0]))
         loss, gradients = sound(replica, inputs)
         limit = settings["max_grad_norm"] * inputs.numbers[2] / 3
-        clipped, _ = tf.clip_by_global_norm([total(terms) for terms in gradients.values()], limit)
+        clipped, _ = tf.clip_by_global_norm(list(totals(gradients).values()), limit)
         return loss, {name: [gradient] for name, gradient in zip(gradients, clipped, strict=True)}
 
     monkeypatch.setattr(Replica, "gradients", faulty)
@@ -144,6 +144,22 @@ def test_a_run_moves_between_engines(tiny, tiny_run, tmp_path):
     assert same(result["test_perplexity"], expected["test_perplexity"])
     curves = [Run(path).checkpoints.newest().progress.validations for path in (tmp_path / "run", tiny_run)]
     np.testing.assert_allclose(*curves, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("launcher", "workers"), [("horovodrun", 3), ("TF_CONFIG", 2)])
+def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path, launcher, workers):
+    sizes = {"hidden_size": 8, "batch_size": 7, "num_steps": 5, "towers": 2, "learning_rate": 0.3, "epochs": 0.1}
+    settings = EXACT | sizes | {"model": "test", "data_path": str(corpus)}
+    assert task_module("language", "task").create(configure(settings), settings).sliceable
+    expected = train(**settings, save_path=tmp_path / "alone")
+    train(**settings, save_path=tmp_path / "run", max_steps=10)
+    runs = [settings | {"save_path": str(tmp_path / "run"), "max_steps": steps} for steps in (20, 0)]
+    runs.append(settings | {"save_path": str(tmp_path / "narrow"), "precision": "bfloat16"})
+    Job(launcher, [[*TRAIN_MANY, json.dumps(runs)]] * workers, tmp_path / "job").succeed()
+    assert same(losses(tmp_path / "run"), losses(tmp_path / "alone"))
+    assert losses(tmp_path / "narrow") == pytest.approx(losses(tmp_path / "alone"), rel=0.01)
+    for name in "valid_perplexity", "test_perplexity":
+        assert same(Run(tmp_path / "run").result()[name], expected[name])
 
 
 @pytest.mark.skipif(not can_make_hosts(), reason="making network namespaces needs root and iproute2")

@@ -21,9 +21,9 @@ class Engine:
     def replicas(self) -> int:
         return self.size * len(self.devices)
 
-    def sum(self, tensors: list[list[tf.Tensor]], name: str) -> list[list[tf.Tensor]]:
-        """Takes a list of vectors from each local replica, and gives each the sums over all replicas.
+    def sum(self, vectors: list[tf.Tensor], name: str) -> list[tf.Tensor]:
+        """Takes a vector from each local replica, and gives each the sum over all replicas.
 
         Call it inside a `tf.function` and outside XLA. `name` is the same on all workers.
         """
-        return tensors
+        return vectors

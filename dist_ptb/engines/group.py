@@ -27,18 +27,16 @@ class Group:
         self.is_chief = engine.rank == 0
         self._summing = graph(self._sum_over_workers, input_signature=[tf.TensorSpec([None], tf.int64)])
 
-    def merge(self, content: bytes) -> bytes:
-        """Joins buffers of one length, each of which is zero wherever another is not."""
-        words = np.frombuffer(content + bytes(-len(content) % 8), np.int64)
-        starts = range(0, len(words), _WORDS_AT_ONCE)
-        return b"".join(self._sum(words[at : at + _WORDS_AT_ONCE]).tobytes() for at in starts)[: len(content)]
+    def merge(self, array: np.ndarray) -> np.ndarray:
+        """Joins arrays of one shape, each of which is zero wherever another is not."""
+        return np.frombuffer(self._merge_bytes(array.tobytes()), array.dtype).reshape(array.shape)
 
     def gather_bytes(self, content: bytes) -> list[bytes]:
         """Every worker's content, by rank."""
         rank, size = self.engine.rank, self.engine.size
         lengths = self._sum(np.eye(1, size, rank, np.int64)[0] * len(content))
         ends = np.cumsum(lengths).tolist()
-        merged = self.merge(bytes(ends[rank] - len(content)) + content + bytes(ends[-1] - ends[rank]))
+        merged = self._merge_bytes(bytes(ends[rank] - len(content)) + content + bytes(ends[-1] - ends[rank]))
         return [merged[end - length : end] for end, length in zip(ends, lengths, strict=True)]
 
     def gather(self, value: Any) -> list[Any]:
@@ -82,6 +80,11 @@ class Group:
         rank, (is_mistake, message) = next((rank, report) for rank, report in enumerate(reports) if report)
         raise (UserError if is_mistake else Failure)(f"Worker {rank}: {message}")
 
+    def _merge_bytes(self, content: bytes) -> bytes:
+        words = np.frombuffer(content + bytes(-len(content) % 8), np.int64)
+        starts = range(0, len(words), _WORDS_AT_ONCE)
+        return b"".join(self._sum(words[at : at + _WORDS_AT_ONCE]).tobytes() for at in starts)[: len(content)]
+
     def _sum(self, numbers: np.ndarray) -> np.ndarray:
         if self.engine.size == 1:
             return numbers
@@ -89,5 +92,5 @@ class Group:
             return self._summing(numbers).numpy()
 
     def _sum_over_workers(self, numbers: tf.Tensor) -> tf.Tensor:
-        others = [[tf.zeros_like(numbers)] for _ in self.engine.devices[1:]]
-        return self.engine.sum([[numbers], *others], "group")[0][0]
+        others = [tf.zeros_like(numbers) for _ in self.engine.devices[1:]]
+        return self.engine.sum([numbers, *others], "group")[0]

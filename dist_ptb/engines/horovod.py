@@ -27,9 +27,9 @@ class HorovodEngine(Engine):
         self._hvd = hvd
         super().__init__("horovod", devices, launch.rank, launch.size)
 
-    def sum(self, tensors: list[list[tf.Tensor]], name: str) -> list[list[tf.Tensor]]:
+    def sum(self, vectors: list[tf.Tensor], name: str) -> list[tf.Tensor]:
         with tf.device(self.devices[0]):
-            return [[self._sum(tensor, f"{name}_{index}") for index, tensor in enumerate(tensors[0])]]
+            return [self._sum(vectors[0], name)]
 
     def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
         if tensor.dtype != tf.bfloat16:

@@ -11,7 +11,7 @@ from dist_ptb.engines import horovod, tf_distribute
 from dist_ptb.engines.base import Engine
 from dist_ptb.engines.launcher import Launch
 from dist_ptb.errors import Failure, UserError
-from dist_ptb.threads import Result, in_background
+from dist_ptb.threads import Result, in_background, patient_threads
 
 _joined: dict[tuple[object, ...], Engine] = {}  # A process joins once, and may then train several runs.
 
@@ -30,7 +30,8 @@ def join(config: Config, launch: Launch) -> Engine:
         return engine
     key = launch, strategy, *devices
     if key not in _joined:
-        _joined[key] = _join_workers(config, launch, devices)
+        with patient_threads():
+            _joined[key] = _join_workers(config, launch, devices)
     return _joined[key]
 
 

@@ -26,22 +26,21 @@ class StrategyEngine(Engine):
         super().__init__(name, devices, launch.rank, launch.size)
         self._strategy = strategy
 
-    def sum(self, tensors: list[list[tf.Tensor]], name: str) -> list[list[tf.Tensor]]:
-        if len(tensors) > len(self._strategy.extended.worker_devices):
+    def sum(self, vectors: list[tf.Tensor], name: str) -> list[tf.Tensor]:
+        if len(vectors) > len(self._strategy.extended.worker_devices):
             # Across workers the strategy knows one CPU in each, so the logical ones are added up first.
             with tf.device(self.devices[0]):
-                local = [tf.add_n(terms) for terms in zip(*tensors, strict=True)]
-            return self.sum([local], name) * len(tensors)
+                local = tf.add_n(vectors)
+            return self.sum([local], name) * len(vectors)
 
-        def reduce(own: list[tf.Tensor]) -> list[tf.Tensor]:
-            replica = tf.distribute.get_replica_context()
-            # The identity gives each tensor a device, which all_reduce needs.
-            return [replica.all_reduce("SUM", tf.identity(tensor)) for tensor in own]
+        def reduce(vector: tf.Tensor) -> tf.Tensor:
+            # The identity gives the vector a device, which all_reduce needs.
+            return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(vector))
 
-        remaining = iter(tensors)
+        remaining = iter(vectors)
         values = self._strategy.experimental_distribute_values_from_function(lambda _: next(remaining))
         sums = self._strategy.run(tf.autograph.experimental.do_not_convert(reduce), args=(values,))
-        return [list(own) for own in self._strategy.experimental_local_results(sums)]
+        return list(self._strategy.experimental_local_results(sums))
 
 
 def mirrored(devices: list[str]) -> Engine:

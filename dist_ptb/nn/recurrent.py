@@ -57,8 +57,8 @@ def _forward(cell: Cell, projected: tf.Tensor, bias: tf.Tensor, matrices: Weight
 
         def product(name: str, factor: tf.Tensor) -> tf.Tensor:
             factors[name] = tf.cast(factor, projected.dtype)
-            products[name] = tf.matmul(factors[name], matrices[name])
-            return wide(products[name])
+            products[name] = tf.matmul(factors[name], matrices[name], output_type=tf.float32)
+            return products[name]
 
         new = cell.step(wide(projected[time]) + bias, state, product)
         record = {"state": state, "factors": factors, "products": products}
@@ -80,9 +80,9 @@ def _backward(
             def recorded(_: tf.Tensor) -> Any:
                 def gradient(d_product: tf.Tensor) -> tf.Tensor:
                     d_products[name] = tf.cast(d_product, projected.dtype)
-                    return wide(tf.matmul(d_products[name], transposed[name]))
+                    return tf.matmul(d_products[name], transposed[name], output_type=tf.float32)
 
-                return wide(record["products"][name][time]), gradient
+                return record["products"][name][time], gradient
 
             return recorded(factor)
 

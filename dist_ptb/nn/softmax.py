@@ -1,5 +1,6 @@
 """The softmax loss, with its gradient made in the same pass over the logits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -17,10 +18,14 @@ def softmax_loss(
     targets: tf.Tensor,
     real: tf.Tensor | None = None,
     smoothing: float = 0.0,
+    all_slices: Callable[[tf.Tensor], tf.Tensor] | None = None,
 ) -> tf.Tensor:
     """The summed nats of targets [n], from features [n, width], table [words, width] and bias [words].
 
     `real` [n] is 0 at padding and 1 elsewhere. `smoothing` spreads that share of each target over all words.
+
+    With `all_slices`, the table is one slice of the vocabulary, and that function turns this slice's [n]
+    into [slices, n]. The nats, and the gradient of the features, are then this slice's term of the sum.
     """
     axis = 0 if table.shape[0] >= _MANY_WORDS else 1  # Of the words
 
@@ -28,7 +33,12 @@ def softmax_loss(
     def loss(*arguments: tf.Tensor) -> Any:
         features, table, bias = unwatched(arguments)
         products = tf.matmul(*((features, table) if axis else (table, features)), transpose_b=True)
-        nats, errors, d_bias = _nats_and_errors(products, bias, targets, real, smoothing, axis)
+        if all_slices:
+            odds, peak, log_total = _odds(products, bias, axis)
+            log_total = tf.reduce_logsumexp(all_slices(log_total), 0)
+            nats, errors, d_bias = _errors(products, bias, targets, real, smoothing, axis, odds, peak, log_total)
+        else:
+            nats, errors, d_bias = _whole_errors(products, bias, targets, real, smoothing, axis)
 
         def gradient(upstream: tf.Tensor) -> Any:
             # The scale goes on the small factors, which spares a pass over the logits.
@@ -44,33 +54,56 @@ def softmax_loss(
 @graph
 def log_probability(features: tf.Tensor, table: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     """Of each target, where no gradient is wanted."""
-    return -_nats(tf.matmul(table, features, transpose_b=True), bias, targets)
+    return _log_probability(tf.matmul(table, features, transpose_b=True), bias, targets)
 
 
 @compiled
-def _nats(products: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    return _normalise(products, bias, targets, 0.0, 0)[0]
+def _log_probability(products: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    return _logit(products, bias, targets, 0) - _odds(products, bias, 0)[2]
 
 
-def _normalise(products: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor, smoothing: float, axis: int) -> Any:
-    logits = wide(products) + tf.expand_dims(bias, 1 - axis)
-    peak = tf.reduce_max(logits, axis, keepdims=True)
-    odds = tf.exp(logits - peak)
-    total = tf.reduce_sum(odds, axis, keepdims=True)
-    places = [tf.range(tf.size(targets)), targets]
-    chosen = wide(tf.gather_nd(products, tf.stack(places if axis else places[::-1], 1))) + tf.gather(bias, targets)
-    if smoothing:
-        chosen += smoothing * (tf.reduce_mean(logits, axis) - chosen)
-    return tf.squeeze(tf.math.log(total) + peak, axis) - chosen, odds * (1 / total)
+def _logit(products: tf.Tensor, bias: tf.Tensor, words: tf.Tensor, axis: int) -> tf.Tensor:
+    places = [tf.range(tf.size(words)), words]
+    return wide(tf.gather_nd(products, tf.stack(places if axis else places[::-1], 1))) + tf.gather(bias, words)
 
 
 @compiled
-def _nats_and_errors(
-    products: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor, real: tf.Tensor | None, smoothing: float, axis: int
+def _odds(products: tf.Tensor, bias: tf.Tensor, axis: int) -> Any:
+    """exp(logits - peak), the peak [n], and the log of the summed exp(logits) [n]."""
+    # A bound on the logits serves as well as their maximum, and spares writing them out.
+    peak = wide(tf.reduce_max(products, axis)) + tf.reduce_max(bias)
+    odds = tf.exp(wide(products) + tf.expand_dims(bias, 1 - axis) - tf.expand_dims(peak, axis))
+    return odds, peak, tf.math.log(tf.reduce_sum(odds, axis)) + peak
+
+
+@compiled
+def _errors(
+    products: tf.Tensor,
+    bias: tf.Tensor,
+    targets: tf.Tensor,
+    real: tf.Tensor | None,
+    smoothing: float,
+    axis: int,
+    odds: tf.Tensor,
+    peak: tf.Tensor,
+    log_total: tf.Tensor,
 ) -> Any:
-    nats, probabilities = _normalise(products, bias, targets, smoothing, axis)
-    floor = smoothing / bias.shape[0]
-    errors = probabilities - tf.one_hot(targets, bias.shape[0], 1 - smoothing + floor, floor, axis)
+    """The summed nats, their gradient for the products, and that for the bias."""
+    words = bias.shape[0]
+    inside = tf.clip_by_value(targets, 0, words - 1)
+    chosen = _logit(products, bias, inside, axis)
+    if smoothing:
+        chosen += smoothing * (tf.reduce_mean(wide(products), axis) + tf.reduce_mean(bias) - chosen)
+    nats = (log_total - chosen) * wide(inside == targets)
+    floor = smoothing / words
+    errors = odds * tf.expand_dims(tf.exp(peak - log_total), axis)
+    errors -= tf.one_hot(targets, words, 1 - smoothing + floor, floor, axis)
     if real is not None:
         nats, errors = nats * real, errors * tf.expand_dims(real, axis)
     return tf.reduce_sum(nats), tf.cast(errors, products.dtype), tf.reduce_sum(errors, 1 - axis)
+
+
+@compiled
+def _whole_errors(products: tf.Tensor, bias: tf.Tensor, targets: Any, real: Any, smoothing: float, axis: int) -> Any:
+    """As one program, so that the errors can overwrite the odds."""
+    return _errors(products, bias, targets, real, smoothing, axis, *_odds(products, bias, axis))

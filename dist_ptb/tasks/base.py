@@ -14,6 +14,7 @@ from dist_ptb.nn.compiled import Weights
 from dist_ptb.nn.dropout import Noise
 from dist_ptb.nn.layers import Arrays
 from dist_ptb.store.checkpoints import Checkpoint
+from dist_ptb.tasks.peers import Peers
 
 
 class Batch(NamedTuple):
@@ -23,6 +24,17 @@ class Batch(NamedTuple):
     terms: float  # In the loss, over the global batch: words, for text
     # For a weight named here the step sees, exchanges and updates only these distinct rows of it.
     touched: Arrays
+
+
+class Lane(NamedTuple):
+    """The part of a step that one call of the loss works on."""
+
+    rows: Weights  # Some of the batch's
+    touched: Weights
+    state: State
+    noise: Noise | None
+    all_rows: Weights
+    peers: Peers | None  # If the sliceable weights are sliced
 
 
 @dataclass
@@ -40,6 +52,7 @@ class Task(ABC):
     facts: dict[str, Any]  # Kept in config.json, for using the run later
 
     tables: tuple[str, ...] = ()  # Matrices that are read by row: kept in float32, and moved by RMSProp
+    sliceable: tuple[str, ...] = ()  # Weights without slots, of which each worker may hold only some rows
     state_parts = 0  # The [batch_size, hidden] tensors carried from one step to the next
     varying_length = False  # Whether the second axis of a batch's rows changes between steps
     unit = "words"
@@ -69,9 +82,7 @@ class Task(ABC):
         """A function of the step alone, which counts from 1."""
 
     @abstractmethod
-    def loss(
-        self, weights: Weights, rows: Weights, touched: Weights, state: State, noise: Noise
-    ) -> tuple[tf.Tensor, State]:
+    def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:
         """The summed loss of some rows, and their next state. Matrices come in the run's precision."""
 
     @abstractmethod

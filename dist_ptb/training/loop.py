@@ -85,7 +85,8 @@ class Loop:
 
     def _validate(self) -> None:
         task, engine, step = self.task, self.group.engine, self.progress.step
-        own = self.group.together(lambda: task.validate(self.stepper.weights(), engine.rank, engine.size))
+        weights = self.stepper.weights(self.group.merge)
+        own = self.group.together(lambda: task.validate(weights, engine.rank, engine.size))
         loss, count = map(sum, zip(*self.group.gather(own), strict=True))
         if not math.isfinite(loss):
             raise _diverged("The validation loss is", step)
@@ -100,14 +101,13 @@ class Loop:
             self._save()
 
     def _save(self) -> None:
-        own = self.stepper.own_state()
-        state = np.frombuffer(self.group.merge(own.tobytes()), np.float32).reshape(own.shape)
+        merged = self.stepper.merged_arrays(self.group.merge)
         self.progress.seconds += time.monotonic() - self._saved_at
         self._saved_at = time.monotonic()
 
         def write() -> None:
             assert self.writer
-            arrays = self.stepper.shared_arrays() | {"state": state}
+            arrays = self.stepper.shared_arrays() | merged
             if not all(np.isfinite(array).all() for array in arrays.values()):
                 raise _diverged("The weights are", self.progress.step)
             self.writer.save(Checkpoint(self.progress, arrays))

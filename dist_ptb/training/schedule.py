@@ -6,7 +6,7 @@ DECAYING_SHARE = 0.7
 
 
 def learning_rate(config: Config, step: int, steps_per_epoch: int, total_steps: int) -> float:
-    if config.optimizer == "sgd":
+    if config.follows_tutorial:
         epoch = (step - 1) // steps_per_epoch + 1
         return config.learning_rate * config.rate_decay ** max(epoch - config.full_rate_epochs, 0)
     rising = step / max(config.warmup_steps, 1)

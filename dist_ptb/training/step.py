@@ -1,7 +1,7 @@
 """The training step, written once for every engine and task: local gradients, exchange, update."""
 
+import functools
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,14 @@ from dist_ptb.nn.compiled import Weights, compiled, graph
 from dist_ptb.nn.layers import Arrays
 from dist_ptb.shares import share
 from dist_ptb.tasks.base import Task
+from dist_ptb.tasks.peers import Peers
+from dist_ptb.training.feeder import Feeder
+from dist_ptb.training.messages import Layout
 from dist_ptb.training.optimizers import is_refresh_step
-from dist_ptb.training.replica import Gradients, Inputs, Replica, total
-from dist_ptb.training.schedule import learning_rate
+from dist_ptb.training.replica import Gradients, Inputs, Replica, squared_length, totals
 
 VOTES = 3
+Merge = Callable[[np.ndarray], np.ndarray]  # Joins the workers' arrays, each zero outside its own rows
 
 
 class StepResult(NamedTuple):
@@ -37,79 +40,64 @@ class Stepper:
                 f"There are {engine.replicas} replicas but only {len(rows)} rows to share among them. "
                 "Raise --batch_size, or start fewer."
             )
+        self.compile_whole = "GPU" in engine.devices[0]
+        peers = None
+        # A loss on slices exchanges as it goes, which XLA cannot compile, and lanes could not keep in step.
+        if task.sliceable and engine.size > 1 and len(engine.devices) == 1 and not self.compile_whole:
+            peers, lanes = Peers(engine.rank, engine.size, lambda vector: engine.sum([vector], "slices")[0]), 1
         weights = task.initial_weights()
         self.parameters = sum(array.size for array in weights.values())
         self.replicas = []
         for index, device in enumerate(engine.devices, engine.rank * len(engine.devices)):
             own = share(rows, index, engine.replicas)
             with tf.device(device):
-                self.replicas.append(Replica(task, weights, dtype, own, min(lanes, len(own))))
-        self.compile_whole = "GPU" in engine.devices[0]
+                self.replicas.append(Replica(task, weights, dtype, own, min(lanes, len(own)), peers))
+        self._feeder = Feeder(task)
+        self._votes = functools.cache(lambda *votes: tf.constant(np.array(votes, np.float32)))
         self._step: Any = None
         self._refresh: Any = None
-        self._feeder = ThreadPoolExecutor(1)  # Makes each batch while the step before it runs.
-        self._ahead: dict[int, Future[Any]] = {}
 
     def trace(self) -> None:
         def spec(array: np.ndarray) -> tf.TensorSpec:
             varies = self.task.varying_length and array.ndim > 1
             return tf.TensorSpec((len(array), None, *array.shape[2:]) if varies else array.shape, array.dtype)
 
-        example = self.inputs(1)[0], np.zeros(VOTES, np.float32)
-        specs = [spec(np.atleast_1d(array)) for array in tf.nest.flatten(example)]
+        example = self._feeder.inputs(1)[0], np.zeros(VOTES, np.float32)
         self._step = graph(lambda *flat: self._whole(*tf.nest.pack_sequence_as(example, flat)))
-        self._step = self._step.get_concrete_function(*specs)
+        self._step = self._step.get_concrete_function(*map(spec, tf.nest.flatten(example)))
         self._refresh = graph(self._refresh_all).get_concrete_function()
-
-    def inputs(self, step: int) -> tuple[Inputs, float]:
-        task, config = self.task, self.task.config
-        batch = task.batch(step)
-        rate = learning_rate(config, step, task.steps_per_epoch, task.total_steps)
-        # The tutorial's rate and clip are for a loss that is summed over the window.
-        divisor = config.batch_size if config.optimizer == "sgd" else batch.terms
-        numbers = np.array([step, rate, divisor, (step - 1) % task.steps_per_epoch > 0], np.float32)
-        key = np.array([(config.seed * 1_000_003 + step) * 2_654_435_761 % 2**30], np.int32)
-        return Inputs(batch.rows, batch.touched, key, numbers), batch.terms
 
     def __call__(self, step: int, votes: list[bool]) -> StepResult:
         """Takes step number `step`. `votes` ride in its collective, so that all workers act together."""
-        tensors, rate, terms = (self._ahead.pop(step, None) or self._feeder.submit(self._feed, step)).result()
-        self._ahead = {step + 1: self._feeder.submit(self._feed, step + 1)}
-        norm, loss, *summed_votes = self._step(*tensors, tf.constant(np.array(votes, "f"))).numpy().tolist()
+        tensors, rate, terms = self._feeder[step]
+        norm, loss, *summed_votes = self._step(*tensors, self._votes(*votes)).numpy().tolist()
         if self.task.config.optimizer == "muon" and is_refresh_step(step):
             self._refresh()
         return StepResult(loss / terms, norm, rate, terms, summed_votes)
 
-    def _feed(self, step: int) -> tuple[list[tf.Tensor], float, float]:
-        inputs, terms = self.inputs(step)
-        with tf.device("/CPU:0"):
-            return [tf.constant(array) for array in tf.nest.flatten(inputs)], float(inputs.numbers[1]), terms
-
     def _whole(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
+        """The gradient's norm, the summed loss and the summed votes."""
         inputs = inputs._replace(key=inputs.key[0])
         if self.engine.replicas == 1:
             with tf.device(self.engine.devices[0]):
                 return self._place(self._alone)(inputs, votes)
-        messages = [self._place(self._send)(replica, inputs, votes) for replica in self._on_devices()]
-        sums = iter(self.engine.sum(messages, "step"))
-        results = [self._place(self._receive)(replica, inputs, next(sums)) for replica in self._on_devices()]
+        layout = Layout(self.replicas[0].shared_shapes(inputs), self.engine.replicas, self.dtype)
+        sent = [self._place(self._send)(replica, inputs, votes, layout) for replica in self._on_devices()]
+        vectors, kept = zip(*sent, strict=True)
+        received = zip(self._on_devices(), self.engine.sum(list(vectors), "step"), kept, strict=True)
+        results = [_receive(replica, inputs.touched, inputs.numbers, layout, *own) for replica, *own in received]
         return results[0]
 
     def _alone(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
         """The step where there is nothing to exchange."""
         loss, gradients = self.replicas[0].gradients(inputs)
-        return tf.concat([[self.replicas[0].update(inputs, gradients), loss], votes], 0)
+        return tf.concat([[_update(self.replicas[0], inputs.touched, inputs.numbers, gradients), loss], votes], 0)
 
-    def _send(self, replica: Replica, inputs: Inputs, votes: tf.Tensor) -> list[tf.Tensor]:
+    def _send(self, replica: Replica, inputs: Inputs, votes: tf.Tensor, layout: Layout) -> tuple[tf.Tensor, Gradients]:
+        """The vector to sum, and the gradients of this worker's own slices, which are whole already."""
         loss, gradients = replica.gradients(inputs)
-        self._shapes = {name: gradients[name][0].shape for name in sorted(gradients)}
-        return _pack(gradients, tf.concat([[loss], votes], 0), self.dtype)
-
-    def _receive(self, replica: Replica, inputs: Inputs, sums: list[tf.Tensor]) -> tf.Tensor:
-        sizes = [shape.num_elements() for shape in self._shapes.values()]
-        parts = tf.split(sums[0], sizes if len(sums) == 2 else [*sizes, 1 + VOTES])
-        gradients = {name: [tf.reshape(parts.pop(0), shape)] for name, shape in self._shapes.items()}
-        return tf.concat([[replica.update(inputs, gradients)], parts[0] if parts else sums[1]], 0)
+        index = self.engine.rank * len(self.replicas) + self.replicas.index(replica)
+        return _pack(layout, gradients, loss, votes, index), {name: gradients[name] for name in replica.slices}
 
     def _refresh_all(self) -> None:
         for replica in self._on_devices():
@@ -123,27 +111,27 @@ class Stepper:
             with tf.device(device):
                 yield replica
 
-    def weights(self) -> Weights:
+    def weights(self, merge: Merge = np.asarray) -> Weights:
         with tf.device(self.engine.devices[0]):
-            return {name: variable.value() for name, variable in self.replicas[0].weights.items()}
+            weights = {name: variable.value() for name, variable in self.replicas[0].weights.items()}
+            return weights | {name: tf.constant(merge(own)) for name, own in self.replicas[0].padded_slices().items()}
 
     def shared_arrays(self) -> Arrays:
+        """The arrays of a checkpoint that every replica has whole."""
         return {name: np.asarray(variable.numpy()) for name, variable in self.replicas[0].variables.items()}
 
-    def own_state(self) -> np.ndarray:
-        """[parts, batch_size, hidden], with zeros in other workers' rows."""
+    def merged_arrays(self, merge: Merge) -> Arrays:
+        """The rest of a checkpoint: sliced weights, and the state [parts, batch_size, hidden]."""
         config = self.task.config
         state = np.zeros((self.task.state_parts, config.batch_size, config.hidden_size), np.float32)
         for part, lane, variable in self._state_variables():
             state[part, lane] = variable.numpy()
-        return state
+        slices = {f"weights/{name}": own for name, own in self.replicas[0].padded_slices().items()}
+        return {name: merge(own) for name, own in (slices | {"state": state}).items()}
 
     def restore(self, arrays: Arrays) -> None:
         for replica in self._on_devices():
-            for name, variable in replica.variables.items():
-                # With --precision=auto, the loss scale is there on some devices only.
-                if name in arrays or variable is not replica.loss_scale:
-                    variable.assign(arrays[name])
+            replica.restore(arrays)
         for part, lane, variable in self._state_variables():
             variable.assign(arrays["state"][part, lane])
 
@@ -154,7 +142,22 @@ class Stepper:
 
 
 @compiled
-def _pack(gradients: Gradients, totals: tf.Tensor, dtype: tf.DType) -> list[tf.Tensor]:
-    """One vector in float32. In 16 bits, the loss and the votes need a second one."""
-    parts = [tf.cast(tf.reshape(total(gradients[name]), [-1]), dtype) for name in sorted(gradients)]
-    return [tf.concat([*parts, totals], 0)] if dtype == tf.float32 else [tf.concat(parts, 0), totals]
+def _update(replica: Replica, touched: Weights, numbers: tf.Tensor, terms: Gradients) -> tf.Tensor:
+    gradients = totals(terms)
+    return replica.update(touched, numbers, gradients, squared_length(gradients.values()))
+
+
+@compiled
+def _pack(layout: Layout, terms: Gradients, loss: tf.Tensor, votes: tf.Tensor, index: int) -> tf.Tensor:
+    gradients = totals(terms)
+    kept = squared_length(gradient for name, gradient in gradients.items() if name not in layout.shapes)
+    return layout.pack(gradients, tf.concat([[kept, loss], votes], 0), index)
+
+
+@compiled
+def _receive(
+    replica: Replica, touched: Weights, numbers: tf.Tensor, layout: Layout, vector: tf.Tensor, kept: Gradients
+) -> tf.Tensor:
+    gradients, sums = layout.unpack(vector)
+    norm = replica.update(touched, numbers, gradients | totals(kept), squared_length(gradients.values()) + sums[0])
+    return tf.concat([[norm], sums[1:]], 0)

@@ -16,11 +16,10 @@ from dist_ptb.data.series.windows import SeriesWindows, likely_season
 from dist_ptb.errors import UserError
 from dist_ptb.nn.cells import State
 from dist_ptb.nn.compiled import Weights
-from dist_ptb.nn.dropout import Noise
 from dist_ptb.nn.layers import Arrays
 from dist_ptb.presets import Settings
 from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.tasks.base import Batch, Outcome, Task
+from dist_ptb.tasks.base import Batch, Lane, Outcome, Task
 from dist_ptb.tasks.forecast import backtest
 from dist_ptb.tasks.forecast.model import Forecaster, as_csv, picture, table
 from dist_ptb.tasks.forecast.network import Network, pinball_loss
@@ -90,9 +89,8 @@ class ForecastTask(Task):
         # A fixed count, so that neither network's steps depend on what the other sees.
         return Batch(rows, len(self.limits) * view.targets.size, {})
 
-    def loss(
-        self, weights: Weights, rows: Weights, touched: Weights, state: State, noise: Noise
-    ) -> tuple[tf.Tensor, State]:
+    def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:
+        rows, noise = lane.rows, lane.noise
         losses = [
             pinball_loss(
                 network(weights, rows[f"{name}/inputs"], rows[f"{name}/guides"], noise), rows[f"{name}/targets"]

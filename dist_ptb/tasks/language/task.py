@@ -15,14 +15,13 @@ from dist_ptb.data.word_sets import WordSets
 from dist_ptb.errors import UserError
 from dist_ptb.nn.cells import State
 from dist_ptb.nn.compiled import Weights, flat
-from dist_ptb.nn.dropout import Noise
 from dist_ptb.nn.layers import Arrays
 from dist_ptb.nn.softmax import softmax_loss
 from dist_ptb.presets import Settings, fit_to_corpus
 from dist_ptb.shares import share
 from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.store.run import Run
-from dist_ptb.tasks.base import Batch, Outcome, Task
+from dist_ptb.tasks.base import Batch, Lane, Outcome, Task
 from dist_ptb.tasks.language.model import read_vocabulary
 from dist_ptb.tasks.language.network import Network
 from dist_ptb.tasks.language.scorer import Scorer
@@ -73,7 +72,7 @@ class LanguageTask(Task):
         self.description = f"{config.data_path or 'PTB'}: vocabulary {len(corpus.vocabulary):,}; {sizes}"
 
         # The tutorial reads the same windows in every epoch.
-        seed = None if config.optimizer == "sgd" else config.seed
+        seed = None if config.follows_tutorial else config.seed
         self.windows = Windows(corpus.splits["train"], config.batch_size, config.num_steps, seed)
         self.steps_per_epoch = self.windows.per_epoch
         distinct_steps = min(self.total_steps, self.steps_per_epoch) if seed is None else self.total_steps
@@ -86,6 +85,10 @@ class LanguageTask(Task):
             self.training_measure = "sampled perplexity"  # Lower than the true one
             self.tables = ("embedding",) if config.tied else ("embedding", "softmax")
             self._by_row = (*self.tables, "softmax_bias")
+        elif config.follows_tutorial and not config.tied:
+            # Slices send each word's features and their gradient, in place of the table's gradient.
+            is_cheaper = 4 * config.batch_size * config.num_steps < len(corpus.vocabulary)
+            self.sliceable = ("softmax", "softmax_bias") if is_cheaper else ()
 
     def files(self) -> dict[str, bytes]:
         files = {"vocab.txt": self.corpus.vocabulary.to_bytes()}
@@ -106,17 +109,21 @@ class LanguageTask(Task):
         }
         return Batch(rows, rows["targets"].size, dict.fromkeys(self._by_row, words))
 
-    def loss(
-        self, weights: Weights, rows: Weights, touched: Weights, state: State, noise: Noise
-    ) -> tuple[tf.Tensor, State]:
-        features, state = self.network.tower_features(weights, tf.transpose(rows["inputs"]), state, noise)
+    def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:
+        inputs, targets = tf.transpose(lane.rows["inputs"]), lane.rows["targets"]
+        features, state = self.network.tower_features(weights, inputs, lane.state, lane.noise)
         bias = weights["softmax_bias"]
-        if "softmax_bias" in touched:  # A word that is seldom in the set stands for many that are not.
-            bias -= tf.gather(self.word_sets.log_chance, touched["softmax_bias"])
+        if "softmax_bias" in lane.touched:  # A word that is seldom in the set stands for many that are not.
+            bias -= tf.gather(self.word_sets.log_chance, lane.touched["softmax_bias"])
+        all_slices = None
+        if peers := lane.peers:  # This worker scores every row, on its own words.
+            features = [peers.gather(own, 1, self.config.batch_size) for own in features]
+            targets = lane.all_rows["targets"] - peers.own(len(self.corpus.vocabulary)).start
+            all_slices = peers.stack
         table = tf.cast(weights[self.network.output_table], features[0].dtype)
-        targets = tf.reshape(tf.transpose(rows["targets"]), [-1])
+        targets = tf.reshape(tf.transpose(targets), [-1])
         towers = zip(features, self.network.columns(table), strict=True)
-        total = tf.add_n([softmax_loss(flat(own), columns, bias, targets) for own, columns in towers])
+        total = tf.add_n([softmax_loss(flat(own), part, bias, targets, all_slices=all_slices) for own, part in towers])
         # The value is the towers' mean, but each gets the gradient that it would have alone.
         return total - tf.stop_gradient(total - total / len(features)), state
 

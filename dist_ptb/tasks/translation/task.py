@@ -18,7 +18,7 @@ from dist_ptb.nn.layers import Arrays
 from dist_ptb.nn.softmax import softmax_loss
 from dist_ptb.presets import Settings
 from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.tasks.base import Batch, Outcome, Task
+from dist_ptb.tasks.base import Batch, Lane, Outcome, Task
 from dist_ptb.tasks.translation.model import MAX_SUBWORDS, Translator
 from dist_ptb.tasks.translation.network import Network
 
@@ -70,10 +70,8 @@ class TranslationTask(Task):
         source, target = _sides([self.train[row] for row in self._epoch(epoch)[index]], self.config.batch_size)
         return Batch({"source": source, "target": target}, int((target >= 0).sum()), {})
 
-    def loss(
-        self, weights: Weights, rows: Weights, touched: Weights, state: State, noise: Noise
-    ) -> tuple[tf.Tensor, State]:
-        return self._nats(weights, rows["source"], rows["target"], noise), ()
+    def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:
+        return self._nats(weights, lane.rows["source"], lane.rows["target"], lane.noise), ()
 
     def validate(self, weights: Weights, worker: int, workers: int) -> tuple[float, float]:
         ordered = sorted(self.valid, key=lambda pair: len(pair[1]))
