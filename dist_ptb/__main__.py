@@ -9,6 +9,7 @@
   forecast    Forecast series
 
   install_horovod   Build Horovod into this environment
+  horovodrun        Horovod's launcher, but quicker to start
 
 `dist-ptb COMMAND --help` lists a command's flags.
 """
@@ -19,7 +20,17 @@ import sys
 from dist_ptb import cli
 from dist_ptb.errors import UserError
 
-COMMANDS = ("train", "evaluate", "score", "generate", "export", "translate", "forecast", "install_horovod")
+COMMANDS = (
+    "train",
+    "evaluate",
+    "score",
+    "generate",
+    "export",
+    "translate",
+    "forecast",
+    "install_horovod",
+    "horovodrun",
+)
 
 
 def dispatch() -> None:

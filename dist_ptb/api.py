@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_ptb.engines.launcher import read_launch, relay_termination
+from dist_ptb.files import pinned
 from dist_ptb.presets import configure
 from dist_ptb.runtime import start_tensorflow, usable_cores
 from dist_ptb.signals import Signals
@@ -18,6 +19,8 @@ def train(**settings: Any) -> dict[str, Any]:
     Returns what result.json holds, and the run folder as `save_path`.
     """
     given = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
+    if configure(given).init_from:  # The command that resumes must name this run, not whichever is latest by then.
+        given["init_from"] = str(pinned(given["init_from"]))
     config, launch = configure(given), read_launch()
     threads = config.threads or max(1, usable_cores() // launch.local_size)
     command = ["python", "-m", "dist_ptb.train"]

@@ -45,13 +45,10 @@ def run(main: Callable[[], None]) -> NoReturn:
     code = 0
     try:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
-        # TensorFlow imports Keras, and Keras much else, unless it is sent after the absent legacy package.
-        if "HOROVOD_RANK" not in os.environ:
-            os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
         main()
         sys.stdout.flush()
     except SystemExit as stop:
-        code = 1 if stop.code else 0
+        code = stop.code if isinstance(stop.code, int) else int(bool(stop.code))
     except Failure as failure:
         print(failure, file=sys.stderr)
         code = failure.exit_code
@@ -69,4 +66,4 @@ def run(main: Callable[[], None]) -> NoReturn:
         sys.stderr.flush()
         sys.stdout.flush()
     # The engines' exit handlers wait for peers that may be gone, and TensorFlow's own take a second.
-    os._exit(code)
+    (os._exit if "tensorflow" in sys.modules else sys.exit)(code)

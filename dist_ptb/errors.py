@@ -24,3 +24,7 @@ class Stopped(Failure):
         super().__init__(message)
         self.signal_number = signal_number
         self.exit_code = 128 + signal_number
+
+
+def no_horovod(error: ImportError) -> UserError:
+    return UserError(f"This Python cannot import Horovod ({error}). Run `dist-ptb install_horovod`.")

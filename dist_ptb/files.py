@@ -1,4 +1,4 @@
-"""Writing a file so that it is never seen half-written, even after a power cut."""
+"""Files that are never seen half-written, even after a power cut, and paths that stay put."""
 
 import os
 from collections.abc import Iterator
@@ -7,6 +7,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL = ".partial"
+
+
+def pinned(path: str | Path) -> Path:
+    """Follows a link such as runs/latest now, since the next run to start will move it."""
+    path = Path(path).expanduser()
+    return Path(os.path.realpath(path)) if os.path.islink(path) else path
 
 
 @contextmanager

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dist_ptb.engines.base import Engine
 from dist_ptb.nn.compiled import flat, graph
 from dist_ptb.nn.dropout import Noise, dropout
-from dist_ptb.nn.softmax import softmax_loss
+from dist_ptb.nn.softmax import log_probability, softmax_loss
 from dist_ptb.presets import configure
 from dist_ptb.tasks.base import Lane
 from dist_ptb.tasks.language.network import Network
@@ -74,6 +76,18 @@ def test_smoothing_and_padding_in_both_layouts(monkeypatch, many_words):
     found = tape.gradient(loss, tensors)
     for name, gradient in reference.gradients(expected, inputs).items():
         np.testing.assert_allclose(found[name], gradient, atol=1e-5)
+
+
+@given(st.integers(0, 99), st.sampled_from([0.1, 3.0, 30.0]))
+def test_log_probabilities_hold_for_logits_far_past_the_range_of_exp(seed, scale):
+    random = np.random.default_rng(seed)
+    features, table = (scale * random.normal(size=(2, 9, 4))).astype("f")
+    bias, targets = random.uniform(-60, 0, 9).astype("f"), np.arange(9, dtype=np.int32)
+    logits = features.astype(float) @ table.T + bias
+    expected = logits[targets, targets] - np.logaddexp.reduce(logits, 1)
+    np.testing.assert_allclose(
+        log_probability(features, table, bias, targets), expected, atol=1e-5 * (4 + scale**2 * 4)
+    )
 
 
 @pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16, tf.float16])

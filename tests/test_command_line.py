@@ -67,6 +67,22 @@ def test_a_terminal_gets_a_bar(tiny, tmp_path):
     assert b"%|" in seen and b"words/s" in seen and process.returncode == 143
 
 
+def test_a_calling_program_still_gets_keras_and_all_of_horovod():
+    program = """
+import gc, os, sys
+from dist_ptb.runtime import start_tensorflow
+start_tensorflow()
+from dist_ptb.engines.horovod import has_nccl
+has_nccl()
+assert "keras" not in sys.modules and "TF_USE_LEGACY_KERAS" not in os.environ and gc.isenabled()
+from tensorflow.keras import layers
+import horovod.tensorflow as hvd, tensorflow as tf
+assert issubclass(hvd.SyncBatchNormalization, layers.Layer)
+assert tf.keras.layers.Dense(3)(tf.ones((1, 2))).shape == (1, 3)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_launchers():
     assert read_launch({"SLURM_NTASKS": "4"}) == Launch()  # A lone batch script
     for variable in "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS":

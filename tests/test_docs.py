@@ -14,7 +14,7 @@ from tests.support.samples import generated_text
 
 SHORT = {"hidden_size": 8, "embedding_size": 8, "epochs": 0.05}
 _BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.S)
-_COMMAND = re.compile(r"(?:dist-ptb |python -m dist_ptb\.)(?!install_horovod)(.*)")
+_COMMAND = re.compile(r"(?:dist-ptb |python -m dist_ptb\.)(?!install_horovod|horovodrun)(.*)")
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if _COMMAND.search(page.read_text())]
 
 

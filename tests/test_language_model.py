@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from dist_ptb.api import load, train
 from dist_ptb.errors import UserError
 from dist_ptb.store.run import Run
-from dist_ptb.tasks.language.cache import Cache
+from dist_ptb.tasks.language.cache import SIZE, Cache
 from tests.support import reference
 from tests.support.jobs import command
 from tests.support.samples import generated_text
@@ -143,6 +143,20 @@ def test_the_cache_is_a_distribution_over_the_past_and_helps_on_repeats(model, t
     result = model.evaluate(cache=True)
     assert result["perplexity"] == pytest.approx(model.evaluate()["perplexity"], rel=1e-6)
     assert result["cache_perplexity"] < 1.02 * result["perplexity"]
+
+
+def test_the_cache_attends_as_its_paper_says(model):
+    ids = np.random.default_rng(0).integers(12, size=SIZE + 700, dtype=np.int32)
+    seen, cache, scorer = [], Cache(model.scorer, (8.0,)), model.scorer
+    scorer.running(ids, scorer.start, None, lambda features, _: seen.append(features))
+    keys = np.vstack(seen).astype(float)
+    keys /= np.linalg.norm(keys, axis=1, keepdims=True)
+    _, first, state = cache.read(ids[:301], scorer.start, None)
+    found = np.hstack([first, cache.read(ids[301:], state, ids[300])[1]])[0]
+    for place in 1, 255, 256, 301, SIZE, SIZE + 1, SIZE + 699:
+        past = slice(max(place - SIZE, 0), place)
+        attention = np.exp(8 * keys[past] @ keys[place])
+        assert found[place] == pytest.approx(attention @ (ids[past] == ids[place]) / attention.sum(), abs=1e-5)
 
 
 CONSUMER = """

@@ -124,6 +124,18 @@ def test_default_folders_and_the_profiler(tiny, tmp_path, monkeypatch):
     assert load("runs/latest").evaluate()["perplexity"] < 200  # An unfinished run can be used.
 
 
+def test_a_run_named_by_the_latest_link_stays_that_run(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    first = tmp_path.resolve() / train(**tiny, max_steps=5)["save_path"]
+    opened = Run("runs/latest")
+    writer = RunWriter(replace(opened.config, save_path="runs/latest"), opened.record["fingerprint"])
+    second = train(**tiny, init_from="runs/latest", max_steps=5)["save_path"]
+    assert opened.path.resolve() == writer.path.resolve() == first
+    writer.close()
+    assert f"--init_from={first} " in capsys.readouterr().out
+    assert train(**tiny, init_from=first, save_path=second, max_steps=6)["steps"] == 6
+
+
 def test_init_from_goes_on_from_a_runs_weights(tiny_run, tmp_path):
     (tmp_path / "new.txt").write_text(generated_text(600, seed=5) + "novel words\n", encoding="utf-8")
     settings = {"init_from": tiny_run, "data_path": tmp_path / "new.txt", "batch_size": 8, "epochs": 2, "log_every": 1}

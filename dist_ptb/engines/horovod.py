@@ -1,8 +1,11 @@
 """The Horovod engine: one replica in each process."""
 
+import functools
 import os
 import socket
+import sys
 import time
+from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
@@ -10,7 +13,7 @@ import tensorflow as tf
 from dist_ptb.config import Config
 from dist_ptb.engines.base import Engine
 from dist_ptb.engines.launcher import Launch
-from dist_ptb.errors import UserError
+from dist_ptb.errors import no_horovod
 from dist_ptb.nn.compiled import compiled, wide
 
 
@@ -58,11 +61,19 @@ def has_nccl() -> bool:
     return bool(_horovod().nccl_built())
 
 
+@functools.cache
 def _horovod() -> Any:
+    # One layer of Horovod's imports Keras, which takes longer than all the rest. So import it without that layer.
+    layer, stand_in = "horovod.tensorflow.sync_batch_norm", SimpleNamespace(SyncBatchNormalization=None)
+    is_left_out = sys.modules.setdefault(layer, stand_in) is stand_in  # type: ignore[arg-type]
     try:
         import horovod.tensorflow as hvd
     except ImportError as error:
-        raise UserError(f"This Python cannot import Horovod ({error}). Run `dist-ptb install_horovod`.") from None
+        raise no_horovod(error) from None
+    finally:
+        if is_left_out:  # The calling program's own import then gets the whole.
+            del sys.modules[layer]
+            sys.modules.pop("horovod.tensorflow", None)
     return hvd
 
 

@@ -65,8 +65,9 @@ class Checkpoints:
         self.folder.mkdir(exist_ok=True)
         with atomic_write(self._path(progress.step)) as file:
             file.write(checkpoint.to_bytes())
-        kept = [step for step in self._steps() if step <= progress.step][:keep]
-        for step in self._steps():
+        steps = self._steps()
+        kept = [step for step in steps if step <= progress.step][:keep]
+        for step in steps:
             if step not in kept and not (progress.best and step == progress.best[0]):
                 self._path(step).unlink()
 
@@ -107,5 +108,5 @@ def _checksum(progress: str, arrays: dict[str, np.ndarray]) -> str:
     checksum = zlib.crc32(progress.encode())
     for name, array in sorted(arrays.items()):
         checksum = zlib.crc32(f"{name}{array.shape}{array.dtype}".encode(), checksum)
-        checksum = zlib.crc32(array.tobytes(), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return f"{checksum:08x}"

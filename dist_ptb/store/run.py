@@ -7,12 +7,13 @@ from typing import Any
 
 from dist_ptb.config import Config
 from dist_ptb.errors import UserError
+from dist_ptb.files import pinned
 from dist_ptb.store.checkpoints import FORMAT_VERSION, Checkpoints
 
 
 class Run:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = pinned(path)
         self.record = self.json("config.json")
         if "format_version" not in self.record or "fingerprint" not in self.record:
             raise UserError(f"{path} is not a run folder: its config.json is another program's.")

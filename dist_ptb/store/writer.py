@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from dist_ptb.config import Config, differences
 from dist_ptb.errors import UserError
-from dist_ptb.files import PARTIAL, atomic_write
+from dist_ptb.files import PARTIAL, atomic_write, pinned
 from dist_ptb.store.checkpoints import FORMAT_VERSION, Checkpoint, Checkpoints
 from dist_ptb.store.metrics import Metrics
 from dist_ptb.store.run import Run
@@ -28,7 +28,7 @@ class RunWriter:
     def __init__(self, config: Config, fingerprint: str) -> None:
         """Refuses a folder that holds anything but this run, before changing anything in it."""
         self.config, self.fingerprint = config, fingerprint
-        self.path = Path(config.save_path or "runs").expanduser()
+        self.path = pinned(config.save_path) if config.save_path else Path("runs")
         self.metrics: Metrics | None = None
         with self._reporting_errors():
             if not config.save_path:

@@ -91,15 +91,16 @@ class Session:
         )
 
     def _restore(self, stepper: Stepper) -> Progress:
-        def read() -> bytes:
+        def read() -> Checkpoint | None:
             assert self.writer
-            checkpoint = self.writer.begin(self.task.facts, self.task.files(), self.task.measure)
-            return checkpoint.to_bytes() if checkpoint else b""
+            return self.writer.begin(self.task.facts, self.task.files(), self.task.measure)
 
-        content = self.group.gather_bytes(self.group.on_chief(read) or b"")[0]
-        if not content:
+        checkpoint = self.group.on_chief(read)
+        if self.group.engine.size > 1:
+            content = self.group.gather_bytes(checkpoint.to_bytes() if checkpoint else b"")[0]
+            checkpoint = checkpoint or (Checkpoint.from_bytes(content) if content else None)
+        if not checkpoint:
             return Progress()
-        checkpoint = Checkpoint.from_bytes(content)
         stepper.restore(checkpoint.arrays)
         self.console.say(f"Resuming from step {checkpoint.progress.step}.")
         return checkpoint.progress

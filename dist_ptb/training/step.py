@@ -85,19 +85,23 @@ class Stepper:
         sent = [self._place(self._send)(replica, inputs, votes, layout) for replica in self._on_devices()]
         vectors, kept = zip(*sent, strict=True)
         received = zip(self._on_devices(), self.engine.sum(list(vectors), "step"), kept, strict=True)
-        results = [_receive(replica, inputs.touched, inputs.numbers, layout, *own) for replica, *own in received]
+        receive = compiled(_receive)
+        results = [receive(replica, inputs.touched, inputs.numbers, layout, *own) for replica, *own in received]
         return results[0]
 
     def _alone(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
         """The step where there is nothing to exchange."""
         loss, gradients = self.replicas[0].gradients(inputs)
-        return tf.concat([[_update(self.replicas[0], inputs.touched, inputs.numbers, gradients), loss], votes], 0)
+        norm = compiled(_update)(self.replicas[0], inputs.touched, inputs.numbers, gradients)
+        return tf.concat([[norm, loss], votes], 0)
 
     def _send(self, replica: Replica, inputs: Inputs, votes: tf.Tensor, layout: Layout) -> tuple[tf.Tensor, Gradients]:
         """The vector to sum, and the gradients of this worker's own slices, which are whole already."""
         loss, gradients = replica.gradients(inputs)
         index = self.engine.rank * len(self.replicas) + self.replicas.index(replica)
-        return _pack(layout, gradients, loss, votes, index), {name: gradients[name] for name in replica.slices}
+        return compiled(_pack)(layout, gradients, loss, votes, index), {
+            name: gradients[name] for name in replica.slices
+        }
 
     def _refresh_all(self) -> None:
         for replica in self._on_devices():
@@ -141,20 +145,20 @@ class Stepper:
                 yield from ((part, lane, variable) for part, variable in enumerate(variables))
 
 
-@compiled
+# These are compiled for each stepper, so that no lasting cache holds a finished run's variables.
+
+
 def _update(replica: Replica, touched: Weights, numbers: tf.Tensor, terms: Gradients) -> tf.Tensor:
     gradients = totals(terms)
     return replica.update(touched, numbers, gradients, squared_length(gradients.values()))
 
 
-@compiled
 def _pack(layout: Layout, terms: Gradients, loss: tf.Tensor, votes: tf.Tensor, index: int) -> tf.Tensor:
     gradients = totals(terms)
     kept = squared_length(gradient for name, gradient in gradients.items() if name not in layout.shapes)
     return layout.pack(gradients, tf.concat([[kept, loss], votes], 0), index)
 
 
-@compiled
 def _receive(
     replica: Replica, touched: Weights, numbers: tf.Tensor, layout: Layout, vector: tf.Tensor, kept: Gradients
 ) -> tf.Tensor:

@@ -60,5 +60,5 @@ train() {
 train_on() {
     find_python
     has_module horovod || refuse "several processes need Horovod: run 'uv sync --extra horovod' in the clone."
-    exec "$python" "$repository/launch/lib/horovodrun.py" -np "$2" -H "$1" "$python" -m dist_ptb.train "${@:3}"
+    exec "$python" -m dist_ptb.horovodrun -np "$2" -H "$1" "$python" -m dist_ptb.train "${@:3}"
 }

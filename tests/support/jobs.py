@@ -15,6 +15,7 @@ from dist_ptb.store.metrics import read_metrics
 
 ROOT = Path(__file__).parents[2]
 HOROVODRUN = str(Path(sys.executable).with_name("horovodrun"))
+QUICK_HOROVODRUN = [sys.executable, "-m", "dist_ptb.horovodrun"]
 TRAIN = [sys.executable, "-m", "dist_ptb.train"]
 
 
@@ -70,8 +71,7 @@ class Job:
             cases = " ".join(f"{rank}) {script};;" for rank, script in enumerate(scripts))
             line = [
                 *prefix,
-                HOROVODRUN,
-                "--gloo",
+                *QUICK_HOROVODRUN,
                 "-np",
                 str(self.size),
                 "sh",

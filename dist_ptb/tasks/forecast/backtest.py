@@ -47,15 +47,8 @@ def measure(collection: Collection, windows: SeriesWindows, quantiles: np.ndarra
     errors = "; ".join(
         f"{name} {measures[f'{key}_mae']:.4g}, {measures[f'{key}_smape']:.2f}%" for key, name in names.items()
     )
-    verdicts = [
-        f" The {names[key]} baseline wins on {' and '.join(won)}."
-        for key in ("naive", "seasonal_naive")
-        if (
-            won := [
-                kind
-                for kind in ("MAE", "sMAPE")
-                if measures[f"{key}_{kind.lower()}"] < measures[f"test_{kind.lower()}"]
-            ]
-        )
-    ]
+    verdicts = []
+    for key in "naive", "seasonal_naive":
+        won = [own for own in ("MAE", "sMAPE") if measures[f"{key}_{own.lower()}"] < measures[f"test_{own.lower()}"]]
+        verdicts += [f" The {names[key]} baseline wins on {' and '.join(won)}."] if won else []
     return measures, f"held-out MAE and sMAPE: {errors}.{''.join(verdicts)}"

@@ -16,7 +16,7 @@ from dist_ptb.errors import UserError
 from dist_ptb.spreadsheets import as_text
 from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.store.run import Run
-from dist_ptb.tasks.forecast.network import Network
+from dist_ptb.tasks.forecast.network import Network, floored
 
 _PLOTTED = 6
 
@@ -54,26 +54,24 @@ class Forecaster:
 
     def quantiles(self, collection: Collection, horizon: int) -> np.ndarray:
         """[series, horizon, 3]. Past the horizon that it trained for, the network reads its own forecasts."""
-        config, histories = self.config, [series.values for series in collection.series]
-        medians, reaches = [], []
-        for _ in range(0, horizon, config.horizon):
+        config, known = self.config, [series.values for series in collection.series]
+        found = np.zeros((len(known), 0, 3))
+        while found.shape[1] < horizon:
+            histories = [np.append(past, own) for past, own in zip(known, found[..., 1], strict=True)]
             windows = SeriesWindows(histories, config.season, config.horizon, config.num_steps)
-            found = self.network.predict(self.weights, windows, windows.lengths)
-            medians.append(found[..., 1:2])
-            reaches.append(found - medians[-1])
-            histories = [np.append(past, new) for past, new in zip(histories, found[..., 1], strict=True)]
+            found = np.concatenate([found, self.network.predict(self.weights, windows, windows.lengths)], 1)
+        medians = found[:, :horizon, 1:2]
         # Its own forecasts look calmer than data, so later intervals grow from the last real one instead.
-        growth = np.sqrt(np.arange(config.horizon + 1, horizon + 1) / config.horizon)[:, None]
-        reach = np.concatenate([reaches[0], reaches[0][:, -1:] * growth], 1)[:, :horizon]
-        floors = np.array([0 if np.nanmin(series.values) >= 0 else -np.inf for series in collection.series])
-        return np.maximum(np.concatenate(medians, 1)[:, :horizon] + self.widening * reach, floors[:, None, None])
+        ahead = np.arange(horizon)
+        growth = np.sqrt(np.maximum((ahead + 1) / config.horizon, 1))[:, None]
+        reach = (found - found[..., 1:2])[:, ahead.clip(max=config.horizon - 1)] * growth
+        return floored(medians + self.widening * reach, known)
 
 
 def table(collection: Collection, quantiles: np.ndarray) -> pd.DataFrame:
     calendar, horizon = collection.calendar, quantiles.shape[1]
-    ticks = np.array([series.last_tick for series in collection.series])[:, None] + calendar.step * np.arange(
-        1, horizon + 1
-    )
+    last_ticks = np.array([series.last_tick for series in collection.series])
+    ticks = last_ticks[:, None] + calendar.step * np.arange(1, horizon + 1)
     low, median, high = quantiles.reshape(-1, 3).T
     names = np.repeat([series.name for series in collection.series], horizon)
     return pd.DataFrame(

@@ -50,8 +50,13 @@ class Network:
             view = windows.view(series, seen[series], seen[series])
             scaled = self._last(weights, view.inputs, view.guides).numpy()
             found.append(view.level[:, -1, None, None] + view.scale[:, -1, None, None] * scaled)
-        floors = [0 if windows.history(index, count).min() >= 0 else -np.inf for index, count in enumerate(seen)]
-        return np.maximum(np.concatenate(found)[: len(seen)], np.array(floors)[:, None, None])
+        return floored(np.concatenate(found)[: len(seen)], [windows.history(*own) for own in enumerate(seen)])
+
+
+def floored(quantiles: np.ndarray, histories: list[np.ndarray]) -> np.ndarray:
+    """A series that has never been negative is not forecast to be."""
+    floors = np.array([0 if np.nanmin(history) >= 0 else -np.inf for history in histories])
+    return np.maximum(quantiles, floors[:, None, None])
 
 
 @fused

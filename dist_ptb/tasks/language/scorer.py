@@ -9,9 +9,9 @@ from dist_ptb.data.vocabulary import Vocabulary
 from dist_ptb.nn.cells import State
 from dist_ptb.runtime import usable_cores
 from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.tasks.language.streams import TAIL_WINDOW, Streams
+from dist_ptb.tasks.language.streams import TAIL_WINDOW, Streams, Watcher
 
-_ROWS = 64
+_ROWS = 128
 _SHORT_ROWS = 4
 
 
@@ -23,13 +23,12 @@ class Scorer:
         # the states that training left, with an end mark as its first input.
         self.start: State = tuple(tf.constant(part.mean(0, keepdims=True)) for part in checkpoint.arrays["state"])
 
-    def inputs(self, ids: np.ndarray, previous: int | None = None) -> np.ndarray:
-        """What the model reads to predict `ids`, which follow `previous` or else an end mark."""
-        return np.concatenate([[self.vocabulary.end if previous is None else previous], ids[:-1]], dtype=np.int32)
-
-    def running(self, ids: np.ndarray, state: State, previous: int | None = None) -> tuple[np.ndarray, State]:
-        """Scores one stream. The state that it returns has not yet read the last of `ids`."""
-        scores, state = self.streams.score(self.weights, self.inputs(ids, previous)[:, None], ids[:, None], state)
+    def running(
+        self, ids: np.ndarray, state: State, previous: int | None = None, watcher: Watcher | None = None
+    ) -> tuple[np.ndarray, State]:
+        """Scores ids that follow `previous`, or else an end mark. The state has not yet read the last of them."""
+        inputs = np.concatenate([[self.vocabulary.end if previous is None else previous], ids[:-1]], dtype=np.int32)
+        scores, state = self.streams.score(self.weights, inputs[:, None], ids[:, None], state, watcher)
         return scores[:, 0], state
 
     def separate(self, sentences: list[np.ndarray]) -> list[np.ndarray]:
@@ -54,6 +53,6 @@ class Scorer:
         for row, ids in enumerate(sentences):
             targets[: len(ids), row] = ids
         inputs = np.vstack([np.full((1, rows), self.vocabulary.end, np.int32), targets[:-1].clip(0)])
-        state = tuple(tf.repeat(part, rows, 0) for part in self.start)
+        state = tuple(tf.tile(part, [rows, 1]) for part in self.start)
         scores, _ = self.streams.score(self.weights, inputs, targets, state)
         return [scores[: len(ids), row] for row, ids in enumerate(sentences)]

@@ -1,6 +1,6 @@
 """Exact log-probabilities of running text: the full softmax, in float32, over every word."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,8 +12,9 @@ from dist_ptb.nn.softmax import log_probability
 from dist_ptb.tasks.language.network import Network
 
 _LOGITS_AT_ONCE = 2_600_000  # Stays in the processor's cache, whatever the vocabulary
-_WORDS_AT_ONCE = 1024
+_WORDS_AT_ONCE = 2048
 TAIL_WINDOW = 4
+Watcher = Callable[[np.ndarray, np.ndarray], None]  # Is shown all features [n, width] and targets [n], in order
 
 
 class Streams:
@@ -23,7 +24,7 @@ class Streams:
         self.network = network
         self._features = graph(network.features)
 
-    def features(self, weights: Weights, inputs: np.ndarray, state: State) -> Iterator[tuple[np.ndarray, State]]:
+    def _windows(self, weights: Weights, inputs: np.ndarray, state: State) -> Iterator[tuple[np.ndarray, State]]:
         """For inputs [time, rows], yields each window's features [window * rows, width] and last state."""
         done, rows = 0, inputs.shape[1]
         for window in max(_WORDS_AT_ONCE // rows, TAIL_WINDOW), TAIL_WINDOW, 1:
@@ -32,20 +33,18 @@ class Streams:
                 done += window
                 yield flat(features).numpy(), state
 
-    def log_probabilities(self, weights: Weights, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def _log_probabilities(self, weights: Weights, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """For features [n, width] and targets [n]."""
         table, bias = weights[self.network.output_table], weights["softmax_bias"]
         block, found = self._block(weights), []
         with tf.device(table.device):
             for start in range(0, len(targets), block):
                 part = slice(start, start + block)
-                found.append(
-                    log_probability(_padded(features[part], block), table, bias, _padded(targets[part], block))
-                )
+                found.append(log_probability(padded(features[part], block), table, bias, padded(targets[part], block)))
         return np.concatenate(found)[: len(targets)]
 
     def score(
-        self, weights: Weights, inputs: np.ndarray, targets: np.ndarray, state: State
+        self, weights: Weights, inputs: np.ndarray, targets: np.ndarray, state: State, watcher: Watcher | None = None
     ) -> tuple[np.ndarray, State]:
         """Log-probabilities [time, rows] and the last state. A negative target is padding, and scores 0.
 
@@ -56,13 +55,15 @@ class Streams:
         block, seen, sent = self._block(weights), 0, 0
         waiting, parts = [], []
         with ThreadPoolExecutor(2) as pool:
-            for features, last in self.features(weights, inputs, state):
+            for features, last in self._windows(weights, inputs, state):
                 waiting.append(features[real[seen : seen + len(features)]])
                 seen, state = seen + len(features), last
                 ready = sum(map(len, waiting))
                 if ready := ready if seen == len(real) else ready - ready % block:
                     batch, rest = np.split(np.vstack(waiting), [ready])
-                    parts.append(pool.submit(self.log_probabilities, weights, batch, wanted[sent : sent + ready]))
+                    parts.append(pool.submit(self._log_probabilities, weights, batch, wanted[sent : sent + ready]))
+                    if watcher:
+                        watcher(batch, wanted[sent : sent + ready])
                     waiting, sent = [rest], sent + ready
                 if len(parts) > 2:
                     parts[-3].result()  # Keeps features from piling up.
@@ -74,7 +75,7 @@ class Streams:
         return 2 ** int(np.clip(np.log2(_LOGITS_AT_ONCE / len(weights["softmax_bias"])), 6, 8))
 
 
-def _padded(array: np.ndarray, length: int) -> np.ndarray:
+def padded(array: np.ndarray, length: int) -> np.ndarray:
     if len(array) == length:
         return array
     return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])

@@ -75,9 +75,6 @@ class LanguageTask(Task):
         seed = None if config.follows_tutorial else config.seed
         self.windows = Windows(corpus.splits["train"], config.batch_size, config.num_steps, seed)
         self.steps_per_epoch = self.windows.per_epoch
-        distinct_steps = min(self.total_steps, self.steps_per_epoch) if seed is None else self.total_steps
-        batches = (self.windows[index] for index in range(distinct_steps))
-        self.word_sets = WordSets(batches, corpus.counts, config.sampled_words)
 
         self.tables = ("embedding",)
         self._by_row: tuple[str, ...] = () if config.tied else ("embedding",)
@@ -89,6 +86,10 @@ class LanguageTask(Task):
             # Slices send each word's features and their gradient, in place of the table's gradient.
             is_cheaper = 4 * config.batch_size * config.num_steps < len(corpus.vocabulary)
             self.sliceable = ("softmax", "softmax_bias") if is_cheaper else ()
+        if self._by_row:
+            distinct_steps = min(self.total_steps, self.steps_per_epoch) if seed is None else self.total_steps
+            batches = (self.windows[index] for index in range(distinct_steps))
+            self.word_sets = WordSets(batches, corpus.counts, config.sampled_words)
 
     def files(self) -> dict[str, bytes]:
         files = {"vocab.txt": self.corpus.vocabulary.to_bytes()}
@@ -102,7 +103,7 @@ class LanguageTask(Task):
 
     def batch(self, step: int) -> Batch:
         ids = self.windows[step - 1]
-        words, places = self.word_sets.choose(ids, self.random(step))
+        words, places = self.word_sets.choose(ids, self.random(step)) if self._by_row else (ids, ids)
         rows = {
             "inputs": (places if "embedding" in self._by_row else ids)[:, :-1],
             "targets": (places if "softmax_bias" in self._by_row else ids)[:, 1:],
