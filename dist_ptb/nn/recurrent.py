@@ -57,8 +57,9 @@ def _forward(cell: Cell, projected: tf.Tensor, bias: tf.Tensor, matrices: Weight
 
         def product(name: str, factor: tf.Tensor) -> tf.Tensor:
             factors[name] = tf.cast(factor, projected.dtype)
-            products[name] = tf.matmul(factors[name], matrices[name], output_type=tf.float32)
-            return products[name]
+            found = tf.matmul(factors[name], matrices[name], output_type=tf.float32)
+            products[name] = tf.cast(found, projected.dtype)
+            return found
 
         new = cell.step(wide(projected[time]) + bias, state, product)
         record = {"state": state, "factors": factors, "products": products}
@@ -82,7 +83,7 @@ def _backward(
                     d_products[name] = tf.cast(d_product, projected.dtype)
                     return tf.matmul(d_products[name], transposed[name], output_type=tf.float32)
 
-                return record["products"][name][time], gradient
+                return wide(record["products"][name][time]), gradient
 
             return recorded(factor)
 

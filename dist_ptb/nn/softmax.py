@@ -100,7 +100,8 @@ def _errors(
     errors -= tf.one_hot(targets, words, 1 - smoothing + floor, floor, axis)
     if real is not None:
         nats, errors = nats * real, errors * tf.expand_dims(real, axis)
-    return tf.reduce_sum(nats), tf.cast(errors, products.dtype), tf.reduce_sum(errors, 1 - axis)
+    errors = tf.cast(errors, products.dtype)
+    return tf.reduce_sum(nats), errors, tf.reduce_sum(wide(errors), 1 - axis)
 
 
 @compiled

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from dist_ptb.config import Config
-from dist_ptb.nn.compiled import Weights, compiled, wide
+from dist_ptb.nn.compiled import Weights, compiled
 from dist_ptb.nn.layers import Arrays
 
 REFRESH_EVERY = 20
@@ -69,7 +69,7 @@ class Muon(Rule):
         momentum = self.MOMENTUM * slots["momentum"] + gradient
         ahead = tf.cast(gradient + self.MOMENTUM * momentum, self.dtype)
         whitener = tf.cast(slots["whitener"], self.dtype)
-        direction = wide(tf.matmul(whitener, ahead) if rows <= columns else tf.matmul(ahead, whitener))
+        direction = tf.matmul(*((whitener, ahead) if rows <= columns else (ahead, whitener)), output_type=tf.float32)
 
         square = tf.reduce_mean(tf.square(direction), 0)
         unit_square = self.MOMENTUM * slots["unit_square"] + (1 - self.MOMENTUM) * square
