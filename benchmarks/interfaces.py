@@ -14,7 +14,7 @@ import pandas as pd
 from benchmarks.cases import write_zipf_text
 from benchmarks.report import Timed, publish, timed, timed_training
 from dist_ptb.nn.cells import CELLS
-from tests.support.jobs import HOROVODRUN
+from tests.support.jobs import HOROVODRUN, QUICK_HOROVODRUN
 from tests.support.samples import generated_text
 
 
@@ -55,24 +55,18 @@ def main(folder: Path) -> None:
         name, *flags = line.split()
 
         def command(scale: int) -> Timed:
-            return timed(
-                [
-                    sys.executable,
-                    "-m",
-                    f"dist_ptb.{name}",
-                    runs[data, scale if name == "export" else 10],
-                    argument(scale),
-                    *flags,
-                ]
-            )
+            run = runs[data, scale if name == "export" else 10]
+            return timed([sys.executable, "-m", f"dist_ptb.{name}", run, argument(scale), *flags])
 
         add(f"`{line}`", command, f"x = {str(argument(10))!r}; model = load({runs[data, 10]!r}); {python}")
 
     for cell in CELLS:
         training(cell, "text", cell=cell)
     training("`mirrored` × 2", "text", cpu_replicas=2)
+    training("`horovodrun -np 2`", "text", (HOROVODRUN, "-np", "2"))
     for strategy in "horovod", "multi_worker":
-        training(f"`horovodrun -np 2`, `{strategy}`", "text", (HOROVODRUN, "-np", "2"), strategy=strategy)
+        label = f"`dist-ptb horovodrun -np 2`, `{strategy}`"
+        training(label, "text", (*QUICK_HOROVODRUN, "-np", "2"), strategy=strategy)
     training("translate", "pairs", task="translate", source="a", target="b")
     training("forecast", "series", task="forecast")
 

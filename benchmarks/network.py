@@ -1,7 +1,8 @@
-"""Workers across a link of 1 Gbit/s and on loopback, beside stock Horovod and DDP. Needs root; five minutes."""
+"""Workers across a link of 1 Gbit/s and on loopback, beside stock Horovod and DDP. Needs root; twelve minutes."""
 
 import json
 import os
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -15,10 +16,12 @@ from tests.support.hosts import Hosts
 from tests.support.jobs import Job
 
 CORES = sorted(os.sched_getaffinity(0))
+ROUNDS = 3
 ASSUMED_GPU_STEP, ASSUMED_HOP = 0.005, 10e-6
+Case = dict[str, Any]
 
 
-def serving(module: str, cases: list[dict[str, Any]], rank: int) -> list[str]:
+def serving(module: str, cases: list[Case], rank: int) -> list[str]:
     python = PEERS_PYTHON if module == "pytorch" else sys.executable
     pinned = ["taskset", "--cpu-list", str(CORES[rank % len(CORES)])]
     return [*pinned, python, "-m", "benchmarks.trainers.serve", module, *map(json.dumps, cases)]
@@ -29,7 +32,7 @@ def measured(output: str) -> list[dict[str, float]]:
 
 
 def run(
-    folder: str, start: Any, launcher: str, module: str, cases: list[dict[str, Any]], workers: int = 2
+    folder: str, start: Any, launcher: str, module: str, cases: list[Case], workers: int = 2
 ) -> list[dict[str, float]]:
     job = start(
         launcher, [serving(module, cases, rank) for rank in range(workers)], Path(tempfile.mkdtemp(dir=folder)) / "job"
@@ -41,85 +44,87 @@ def run(
     return found
 
 
-def main(folder: str) -> None:
-    steps = {"warm_up": 20, "steps": 20, "precision": "bfloat16"}
-    fast, doubled = (make_case(folder, batch_size=rows) | steps for rows in (32, 64))
-    small = make_case(folder, model="small") | {"warm_up": 3, "steps": 8}
-    alone = measured(timed(serving("product", [fast], 0)).output)[0]["seconds"]
-    cases, times = [fast, doubled, small], {}
-    engines = {"Horovod": "horovodrun", "`multi_worker`": "TF_CONFIG"}
-    for engine, launcher in engines.items():
-        times[f"dist_ptb on {engine}, loopback"] = run(folder, Job, launcher, "product", cases)
+def one_round(folder: str, cases: dict[str, Case]) -> dict[tuple[str, str], float]:
+    """Seconds a step, by trainer and case."""
+    seconds = {
+        ("dist_ptb, one worker", "fast"): measured(timed(serving("product", [cases["fast"]], 0)).output)[0]["seconds"]
+    }
+
+    def record(name: str, start: Any, launcher: str, module: str) -> None:
+        found = run(folder, start, launcher, module, list(cases.values()))
+        seconds.update({(name, case): own["seconds"] for case, own in zip(cases, found, strict=True)})
+
     with Hosts("1gbit") as hosts:
-        for engine, launcher in engines.items():
-            times[f"dist_ptb on {engine}, 1 Gbit/s"] = run(folder, hosts.job, launcher, "product", cases)
-        times["PyTorch DDP, 1 Gbit/s"] = run(folder, hosts.job, "TF_CONFIG", "pytorch", cases)
-        stock = run(
-            folder, hosts.job, "horovodrun", "stock_tensorflow", [small | {"kernel": k} for k in ("xla", "block")]
-        )
-    ms = {name: [1000 * own["seconds"] for own in found] for name, found in times.items()}
-    stock_ms = 1000 * min(own["seconds"] for own in stock)
-    rows = [[name, *(f"{x:.1f}" for x in own)] for name, own in ms.items()]
-    rows += [
-        ["Stock Horovod, 1 Gbit/s", "", "", f"{stock_ms:.1f}"],
-        ["dist_ptb, one worker", f"{1000 * alone:.1f}", "", ""],
+        for place, start in ("loopback", Job), ("1 Gbit/s", hosts.job):
+            for engine, launcher in ("Horovod", "horovodrun"), ("`multi_worker`", "TF_CONFIG"):
+                record(f"dist_ptb on {engine}, {place}", start, launcher, "product")
+        record("PyTorch DDP, 1 Gbit/s", hosts.job, "TF_CONFIG", "pytorch")
+        for case, module, setting, choices in (
+            ("fast", "stock_recipe", "compression", ("none", "fp16")),
+            ("small", "stock_tensorflow", "kernel", ("xla", "block")),
+        ):
+            found = run(folder, hosts.job, "horovodrun", module, [cases[case] | {setting: x} for x in choices])
+            seconds["Stock Horovod, 1 Gbit/s", case] = min(own["seconds"] for own in found)
+    return seconds
+
+
+def compare(folder: str, cases: dict[str, Case]) -> None:
+    rounds = [one_round(folder, cases) for _ in range(ROUNDS)]
+    ms = {key: 1000 * statistics.median(own[key] for own in rounds) for key in rounds[0]}
+    rows = [
+        [name, *(f"{ms[name, case]:.1f}" if (name, case) in ms else "" for case in cases)]
+        for name in dict.fromkeys(name for name, _ in ms)
     ]
     publish("network steps", ["Milliseconds a step", "Default recipe", "Twice the rows", "`small`"], rows)
 
-    link, loopback, ddp = (
-        ms["dist_ptb on Horovod, 1 Gbit/s"],
-        ms["dist_ptb on Horovod, loopback"],
-        ms["PyTorch DDP, 1 Gbit/s"],
-    )
+    def ours(place: str, case: str, engine: str = "Horovod") -> float:
+        return ms[f"dist_ptb on {engine}, {place}", case]
+
+    def lead(case: str) -> float:
+        return min(ms[f"{peer}, 1 Gbit/s", case] for peer in ("PyTorch DDP", "Stock Horovod")) / ours("1 Gbit/s", case)
+
+    alone = ms["dist_ptb, one worker", "fast"]
     targets = [
-        ("The default recipe at 1 Gbit/s", "DDP", ddp[0] / link[0], 2),
-        ("`small` at 1 Gbit/s", "DDP or stock Horovod", min(ddp[2], stock_ms) / link[2], 1.25),
-        ("Twice the rows on loopback", "One worker", 2000 * alone / loopback[1], 1.7),
-        ("Twice the rows at 1 Gbit/s", "One worker", 2000 * alone / link[1], 1.4),
+        ("The default recipe at 1 Gbit/s", "DDP or stock Horovod", lead("fast"), 2),
+        ("`small` at 1 Gbit/s", "DDP or stock Horovod", lead("small"), 1.25),
+        ("Twice the rows on loopback", "One worker", 2 * alone / ours("loopback", "doubled"), 1.7),
+        ("Twice the rows at 1 Gbit/s", "One worker", 2 * alone / ours("1 Gbit/s", "doubled"), 1.4),
     ]
-    rows = [
-        [what, against, f"{value:.2f}×", f"{target}×", verdict(value >= target)]
-        for what, against, value, target in targets
-    ]
+    rows = [[what, peer, f"{x:.2f}×", f"{target}×", verdict(x >= target)] for what, peer, x, target in targets]
     for place in "loopback", "1 Gbit/s":
-        gap = ms[f"dist_ptb on `multi_worker`, {place}"][0] / ms[f"dist_ptb on Horovod, {place}"][0]
-        rows.append(
-            [
-                f"`multi_worker`'s default step, {place}",
-                "Horovod's",
-                f"{gap:.2f}×",
-                "Within 15%",
-                verdict(1 / 1.15 <= gap <= 1.15),
-            ]
-        )
+        gaps = (ours(place, case, "`multi_worker`") / ours(place, case) for case in cases)
+        gap = max(gaps, key=lambda gap: max(gap, 1 / gap))
+        what = f"`multi_worker`'s step, {place}, worst case"
+        rows.append([what, "Horovod's", f"{gap:.2f}×", "Within 15%", verdict(1 / 1.15 <= gap <= 1.15)])
     publish("network targets", ["Two one-core workers", "Against", "Measured", "Target", ""], rows)
 
-    sent = {1: 0.0, 2: times["dist_ptb on Horovod, 1 Gbit/s"][0]["bytes"]}
+
+def scale(folder: str, fast: Case, small: Case) -> None:
+    brief = [case | {"warm_up": 2, "steps": 5} for case in (fast, small)]
+    sent = {1: [0.0, 0.0]}  # A lone worker starts no engine.
     with Hosts() as hosts:
-        for workers in 4, 8:
-            sent[workers] = run(
-                folder, hosts.job, "horovodrun", "product", [fast | {"warm_up": 2, "steps": 5}], workers
-            )[0]["bytes"]
-    publish(
-        "bytes sent",
-        ["Workers", *map(str, sent)],
-        [["MB that each sends a step", *(f"{x / 1e6:.2f}" for x in sent.values())]],
-    )
+        for workers in 2, 4, 8:
+            sent[workers] = [own["bytes"] for own in run(folder, hosts.job, "horovodrun", "product", brief, workers)]
+    rows = [[name, *(f"{own[i] / 1e6:.2f}" for own in sent.values())] for i, name in enumerate(["Default", "`small`"])]
+    publish("bytes sent", ["MB that each sends a step, by workers", *map(str, sent)], rows)
 
     # Two workers each send the gradient once. At 32 rows a GPU, a step comes to touch every word.
     touched = np.load(fast["batches"])["words"].shape[1]
-    payload = sent[2] + 2 * (fast["vocabulary"] - touched) * (fast["width"] + 1)
-    rows = [
-        [
-            gpus,
-            *(
-                f"{1000 * (ASSUMED_GPU_STEP + 2 * (gpus - 1) * (ASSUMED_HOP + 8 * payload / gpus / (rate * 1e9))):.1f}"
-                for rate in (10, 100, 400)
-            ),
-        ]
-        for gpus in (8, 32, 256)
-    ]
+    payload = sent[2][0] + 2 * (fast["vocabulary"] - touched) * (fast["width"] + 1)
+
+    def projected(gpus: int, gigabits: int) -> float:
+        return ASSUMED_GPU_STEP + 2 * (gpus - 1) * (ASSUMED_HOP + 8 * payload / gpus / (gigabits * 1e9))
+
+    rows = [[gpus, *(f"{1000 * projected(gpus, rate):.1f}" for rate in (10, 100, 400))] for gpus in (8, 32, 256)]
     publish("projection", ["GPUs", "10 Gbit/s", "100 Gbit/s", "400 Gbit/s"], rows)
+
+
+def main(folder: str) -> None:
+    steps = {"warm_up": 20, "steps": 20, "precision": "bfloat16"}
+    cases = {name: make_case(folder, batch_size=rows) | steps for name, rows in (("fast", 32), ("doubled", 64))}
+    cases["small"] = make_case(folder, model="small") | {"warm_up": 3, "steps": 8}
+    compare(folder, cases)
+    scale(folder, cases["fast"], cases["small"])
 
 
 if __name__ == "__main__":
