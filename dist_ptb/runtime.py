@@ -45,6 +45,8 @@ def start_tensorflow(threads: int = 0, parallel_ops: int = 2) -> None:
         gpus = tf.config.list_physical_devices("GPU")
     if not verbose:
         tf.get_logger().setLevel("ERROR")
+    if gpus:  # From Ampere on, TensorFlow would round the factors of a float32 product to 10 bits.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
     with contextlib.suppress(RuntimeError):  # The calling program has started TensorFlow with its own choices.
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)

@@ -116,6 +116,16 @@ def test_divergence_names_the_step_and_spares_the_checkpoints(corpus, tmp_path):
     assert checkpoint is None or all(np.isfinite(array).all() for array in checkpoint.arrays.values())
 
 
+def test_a_part_epoch_reads_no_batch_past_its_end(tmp_path):
+    """The touched words are sized for the run's own batches, and here later ones hold more."""
+    rows = (["a"] * 170 + [f"w{row}_{place % 40}" for place in range(230)] for row in range(4))
+    (tmp_path / "train.txt").write_text(" ".join(word for row in rows for word in row))
+    for split in "valid", "test":
+        (tmp_path / f"{split}.txt").write_text("a a a")
+    settings = {"model": "test", "data_path": tmp_path, "batch_size": 4, "num_steps": 40, "epochs": 0.3}
+    assert train(**settings, save_path=tmp_path / "run")["steps"] == 3
+
+
 def test_default_folders_and_the_profiler(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first, second = (train(**tiny, max_steps=20, profile=profile)["save_path"] for profile in (False, True))

@@ -143,3 +143,9 @@ def test_what_the_network_sees_is_finite_and_of_the_past_alone(values, season, d
 def test_the_season_of_undated_series(season):
     random = np.random.default_rng(season)
     assert likely_season([np.resize(random.normal(size=season), 120) + random.normal(0, 0.3, 120).cumsum()]) == season
+
+
+def test_an_undated_series_may_be_called_average(read):
+    lines = [f"{name},{value}" for name in ("Average price", "units") for value in VALUES]
+    found = read(table([*lines, "Total,99"], "series,y"))
+    assert {own.name: own.values.tolist() for own in found.series} == {"Average price": VALUES, "units": VALUES}

@@ -27,6 +27,7 @@ def measure(step: Callable[[], float], count: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # The trainers share any GPU.
     build = importlib.import_module(f"benchmarks.trainers.{sys.argv[1]}").build
     for case in map(json.loads, sys.argv[2:]):
         step = build(case)

@@ -79,7 +79,7 @@ class Task(ABC):
 
     @abstractmethod
     def batch(self, step: int) -> Batch:
-        """A function of the step alone, which counts from 1."""
+        """A function of the step alone, which counts from 1 to `total_steps`."""
 
     @abstractmethod
     def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:

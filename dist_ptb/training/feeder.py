@@ -10,7 +10,7 @@ from dist_ptb.tasks.base import Task
 from dist_ptb.training.replica import Inputs
 from dist_ptb.training.schedule import learning_rate
 
-_STEPS_AT_ONCE = 10  # A step empties the processor's cache, so a batch made alone costs twice as much.
+_STEPS_AT_ONCE = 10  # A step empties the processor's cache, so batches cost less when made together.
 
 
 class Fed(NamedTuple):
@@ -44,6 +44,6 @@ class Feeder:
         return Inputs(batch.rows, batch.touched, key, numbers), batch.terms
 
     def _block(self, block: int) -> list[Fed]:
-        made = (self.inputs(block * _STEPS_AT_ONCE + place + 1) for place in range(_STEPS_AT_ONCE))
+        made = map(self.inputs, range(1, self.task.total_steps + 1)[block * _STEPS_AT_ONCE :][:_STEPS_AT_ONCE])
         with tf.device("/CPU:0"):
             return [Fed(list(map(tf.constant, tf.nest.flatten(own))), float(own.numbers[1]), n) for own, n in made]

@@ -146,6 +146,8 @@ def _without_totals_and_notes(cells: pd.DataFrame, time: str, values: list[str])
     is_total = label.str.contains(_TOTAL)
     for column in cells.columns.difference(values):
         is_total |= undated & cells[column].str.contains(_TOTAL)
+    if not time:  # The label may then be a series' own name, such as Average price.
+        is_total &= ~label.duplicated(keep=False)
     # A last row with no date is a total too, and what follows the last number is a note.
     has_number = cells[values].tail(50).apply(is_number).any(axis=1) & ~is_total.tail(50) & (label.tail(50) != "")
     is_note = cells.index > has_number[::-1].idxmax() if has_number.any() else False
