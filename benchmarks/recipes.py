@@ -1,6 +1,6 @@
 """Whole training runs on PTB: `python -m benchmarks.recipes [NAME ...] [--threads=N]`.
 
-Each named run is kept in results/, and the docs' tables are made from all that are there. All: two hours.
+Each named run is kept in results/, and the docs' tables are made from all that are there. All: an hour.
 """
 
 import json

@@ -35,9 +35,9 @@ PRESETS: dict[str, dict[str, Settings]] = {
         "quick": {"hidden_size": 224, "embedding_size": 112, "epochs": 1.0, "dropout": 0.0, "weight_decay": 0.01},
         "best": {
             "towers": 10,
-            "epochs": 6.0,
-            "dropout": 0.2,
-            "sampled_words": 600,
+            "epochs": 12.0,
+            "dropout": 0.25,
+            "sampled_words": 1500,
             "learning_rate": 0.012,
             "weight_decay": 0.08,
         },
