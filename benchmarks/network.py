@@ -1,4 +1,4 @@
-"""Workers across a link of 1 Gbit/s and on loopback, beside stock Horovod and DDP. Needs root; twelve minutes."""
+"""Workers across a link of 1 Gbit/s and on loopback, beside stock Horovod and DDP. Needs root; eight minutes."""
 
 import json
 import os
