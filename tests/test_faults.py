@@ -117,7 +117,7 @@ def test_a_full_disk_is_reported_by_every_worker_and_loses_nothing(endless, run,
     ("flags", "message"),
     [
         (["", "--dropout=0.2"], "--dropout is 0.1 on worker 0 but 0.2 on worker 1"),
-        (["", "--data_path="], "different data"),
+        (["", "--vocab_size=50"], "different data"),
         (["--batch_size=1"] * 2, "2 replicas but only 1 rows"),
         (["--save_path=/dev/null/run"] * 2, "Cannot write to the run folder"),
     ],

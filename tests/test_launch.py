@@ -39,7 +39,7 @@ def workers(launch, tmp_path):
     """Like `launch`, with a trainer that records how it was started. Returns each worker's record."""
     # `python -m` looks in the current folder first.
     (tmp_path / "dist_ptb").mkdir()
-    (tmp_path / "dist_ptb/__init__.py").touch()
+    (tmp_path / "dist_ptb/__init__.py").write_text(f"__path__.append({str(REPOSITORY / 'dist_ptb')!r})")
     (tmp_path / "dist_ptb/train.py").write_text(
         "import json, os, sys\n"
         "with open(f'{os.getpid()}.json', 'w') as record:\n"

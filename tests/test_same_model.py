@@ -16,7 +16,7 @@ from dist_ptb.tasks import task_module
 from dist_ptb.training.replica import Replica, totals
 from dist_ptb.training.step import Stepper
 from tests.support.hosts import Hosts, can_make_hosts
-from tests.support.jobs import HOROVODRUN, TRAIN, Job, as_flags, losses
+from tests.support.jobs import HOROVODRUN, QUICK_HOROVODRUN, TRAIN, Job, as_flags, losses
 from tests.support.samples import PAIRS, SALES, SMALL_NETWORK
 
 # No count from 2 to 4 divides these rows, and these limits clip every step.
@@ -93,10 +93,13 @@ def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
     assert losses(tmp_path / "narrow") == pytest.approx(alone(narrow), rel=3e-3)
 
 
-@pytest.mark.parametrize(("workers", "recipe"), [(4, "fast"), (4, "small"), (1, "fast")])
-def test_the_real_command_line(alone, tmp_path, workers, recipe):
+@pytest.mark.parametrize(
+    ("launcher", "workers", "recipe"),
+    [([HOROVODRUN], 4, "fast"), (QUICK_HOROVODRUN, 4, "small"), (QUICK_HOROVODRUN, 1, "fast")],
+)
+def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
     flags = as_flags(ON_PTB[recipe] | {"save_path": tmp_path})
-    subprocess.run([HOROVODRUN, "-np", str(workers), *TRAIN, *flags], check=True, timeout=400)
+    subprocess.run([*launcher, "-np", str(workers), *TRAIN, *flags], check=True, timeout=400)
     assert same(losses(tmp_path), alone(ON_PTB[recipe]))
 
 
@@ -118,11 +121,11 @@ def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
     assert not same(mirrored_losses(settings, 3), expected)
 
 
-@pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
-def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
-    """Each stops half-way and resumes, and must match one unbroken process."""
+@pytest.mark.parametrize(("launcher", "cells"), [("horovodrun", ["gru", "elman"]), ("TF_CONFIG", ["jordan"])])
+def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher, cells):
+    """Each stops half-way and resumes, and must match one unbroken process. No engine sees which cell it is."""
     short = {"max_steps": 16, "batch_size": 11}
-    cases = {cell: tiny | short | {"cell": cell, "num_layers": 2} for cell in ("gru", "elman", "jordan")}
+    cases = {cell: tiny | short | {"cell": cell, "num_layers": 2} for cell in cells}
     cases |= {"pairs": PAIRS | SMALL_NETWORK | short, "sales": SALES | SMALL_NETWORK | short}
     cases |= {"float16": tiny | short | {"precision": "float16"}}
     runs = [
