@@ -77,8 +77,6 @@ def main(folder: Path) -> None:
     using("export", "text", lambda _: folder / f"export{random.getrandbits(40)}", "model.export(x)")
     using("translate", "pairs", lambda scale: sizes[scale]["lines"], "model.translate(open(x))")
     using("forecast", "series", lambda scale: sizes[scale]["series"], "model.forecast(x)")
-    bare = timed([sys.executable, "-c", "import tensorflow"])
-    rows.append(["For scale: `import tensorflow`", f"{bare.seconds:.1f}", "", "", "", f"{bare.peak_gb:.2f}"])
     publish("interfaces", ["Seconds", "Small", "Large", "Large ÷ small", "Python call, large", "Peak GB, large"], rows)
 
 

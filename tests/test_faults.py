@@ -13,7 +13,7 @@ import pytest
 
 from dist_ptb.store.run import Run
 from tests.support.hosts import LINK, Hosts, can_make_hosts
-from tests.support.jobs import HOROVODRUN, TRAIN, Job, as_flags, free_addresses, losses, wait_until
+from tests.support.jobs import HOROVODRUN, TRAIN, Job, as_flags, free_addresses, losses, thorough, wait_until
 
 each_launcher = pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
 
@@ -72,7 +72,7 @@ def test_sigterm_to_horovodrun_saves_and_prints_a_command_that_resumes(endless, 
 
 
 @each_launcher
-@pytest.mark.parametrize(("victim", "number"), [(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGSTOP)])
+@pytest.mark.parametrize(("victim", "number"), [(1, signal.SIGKILL), thorough(0, signal.SIGKILL), (1, signal.SIGSTOP)])
 def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, launcher, victim, number):
     with Job(launcher, [endless] * 2, tmp_path / "job") as job:
         wait_for_training(run)

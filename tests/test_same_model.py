@@ -16,7 +16,7 @@ from dist_ptb.tasks import task_module
 from dist_ptb.training.replica import Replica, totals
 from dist_ptb.training.step import Stepper
 from tests.support.hosts import Hosts, can_make_hosts
-from tests.support.jobs import HOROVODRUN, QUICK_HOROVODRUN, TRAIN, Job, as_flags, losses
+from tests.support.jobs import HOROVODRUN, QUICK_HOROVODRUN, TRAIN, Job, as_flags, losses, thorough
 from tests.support.samples import PAIRS, SALES, SMALL_NETWORK
 
 # No count from 2 to 4 divides these rows, and these limits clip every step.
@@ -76,9 +76,11 @@ def test_replicas_compiled_whole_as_on_gpus(alone, tiny, task):
 @pytest.mark.parametrize(
     ("launcher", "workers", "engine"),
     [
-        *(("horovodrun", workers, {}) for workers in (2, 3)),
-        *(("TF_CONFIG", workers, {}) for workers in (2, 3)),
-        ("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
+        ("horovodrun", 2, {}),
+        ("horovodrun", 3, {}),
+        ("TF_CONFIG", 2, {}),
+        thorough("TF_CONFIG", 3, {}),
+        thorough("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
     ],
 )
 def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
@@ -95,7 +97,7 @@ def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
 
 @pytest.mark.parametrize(
     ("launcher", "workers", "recipe"),
-    [([HOROVODRUN], 4, "fast"), (QUICK_HOROVODRUN, 4, "small"), (QUICK_HOROVODRUN, 1, "fast")],
+    [([HOROVODRUN], 4, "fast"), thorough(QUICK_HOROVODRUN, 4, "small"), (QUICK_HOROVODRUN, 1, "fast")],
 )
 def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
     flags = as_flags(ON_PTB[recipe] | {"save_path": tmp_path})
@@ -121,7 +123,7 @@ def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
     assert not same(mirrored_losses(settings, 3), expected)
 
 
-@pytest.mark.parametrize(("launcher", "cells"), [("horovodrun", ["gru", "elman"]), ("TF_CONFIG", ["jordan"])])
+@pytest.mark.parametrize(("launcher", "cells"), [("horovodrun", ["gru", "elman"]), thorough("TF_CONFIG", ["jordan"])])
 def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher, cells):
     """Each stops half-way and resumes, and must match one unbroken process. No engine sees which cell it is."""
     short = {"max_steps": 16, "batch_size": 11}
@@ -149,7 +151,7 @@ def test_a_run_moves_between_engines(tiny, tiny_run, tmp_path):
     np.testing.assert_allclose(*curves, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("launcher", "workers"), [("horovodrun", 3), ("TF_CONFIG", 2)])
+@pytest.mark.parametrize(("launcher", "workers"), [thorough("horovodrun", 3), ("TF_CONFIG", 2)])
 def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path, launcher, workers):
     sizes = {"hidden_size": 8, "batch_size": 7, "num_steps": 5, "towers": 2, "learning_rate": 0.3, "epochs": 0.1}
     settings = EXACT | sizes | {"model": "test", "data_path": str(corpus)}

@@ -19,6 +19,13 @@ QUICK_HOROVODRUN = [sys.executable, "-m", "dist_ptb.horovodrun"]
 TRAIN = [sys.executable, "-m", "dist_ptb.train"]
 
 
+def thorough(*values):
+    """A test's parameters, for a case that only `pytest -m thorough` runs."""
+    import pytest  # The benchmarks use this module too.
+
+    return pytest.param(*values, marks=pytest.mark.thorough)
+
+
 def as_flags(settings):
     return [f"--{name}={value}" for name, value in settings.items()]
 
