@@ -140,6 +140,39 @@ def test_a_worker_whose_peers_never_come_names_them_and_exits(endless, tmp_path,
     assert addresses[1] in job.output(0) and time.monotonic() - started > 3
 
 
+def test_workers_that_have_met_need_no_name_server_and_no_proxy(endless, run, tmp_path):
+    """Only Python can resolve these names, as if the name server had failed just after the meeting."""
+    program = (
+        "import socket as s, dist_ptb.train as t; find = s.getaddrinfo; "
+        "s.getaddrinfo = lambda _, *rest: find('127.0.0.1', *rest); t.cli.run(t.main)"
+    )
+    *addresses, closed = free_addresses(3)
+    line = ["env", f"grpc_proxy=http://{closed}", sys.executable, "-c", program, *endless[len(TRAIN) :]]
+    names = [address.replace("127.0.0.1", "no..such") for address in addresses]
+    Job("TF_CONFIG", [[*line, "--max_steps=5"]] * 2, tmp_path / "job", names).succeed(seconds=60)
+    assert saved_step(run) == 5
+
+
+@pytest.mark.parametrize("lost", [0, thorough(1)])
+def test_a_replacement_waits_for_its_peer_to_be_replaced_too(endless, run, tmp_path, lost):
+    """A worker lost before the first sum leaves the other waiting, with its port still open."""
+    line, addresses = [*endless, "--max_steps=5", "--peer_timeout=20"], free_addresses(2)
+    program = "import os, dist_ptb.train as t; from dist_ptb.signals import Signals; "
+    program += "Signals.defer = lambda _: os._exit(9); t.cli.run(t.main)"
+
+    def start(rank, words, name):
+        return Job("TF_CONFIG", [words], tmp_path / name, addresses, first_rank=rank)
+
+    with start(1 - lost, line, "survivor") as survivor:
+        with start(lost, [sys.executable, "-c", program, *line[len(TRAIN) :]], "lost") as first:
+            assert first.codes() == [9], first.output(0)
+        with start(lost, line, "replacement") as replacement:
+            assert survivor.codes() == [75], survivor.output(0)
+            start(1 - lost, line, "last").succeed(seconds=60)
+            assert replacement.codes() == [0], replacement.output(0)
+    assert saved_step(run) == 5
+
+
 def test_a_worker_that_waits_for_its_peers_obeys_sigterm(endless, tmp_path):
     addresses = free_addresses(2)
 

@@ -1,7 +1,6 @@
 """All that the trainer knows of an engine."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import tensorflow as tf
 
@@ -15,11 +14,13 @@ class Engine:
     rank: int = 0
     size: int = 1  # Workers
 
-    peer_errors: ClassVar[tuple[type[Exception], ...]] = ()  # What `sum` raises when a worker is lost
-
     @property
     def replicas(self) -> int:
         return self.size * len(self.devices)
+
+    def lost_a_peer(self, error: tf.errors.OpError) -> bool:
+        """Whether this is how `sum` fails when a worker is lost."""
+        return False
 
     def sum(self, vectors: list[tf.Tensor], name: str) -> list[tf.Tensor]:
         """Takes a vector from each local replica, and gives each the sum over all replicas.

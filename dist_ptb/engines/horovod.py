@@ -18,8 +18,6 @@ from dist_ptb.nn.compiled import compiled, wide
 
 
 class HorovodEngine(Engine):
-    peer_errors = (tf.errors.UnknownError, tf.errors.FailedPreconditionError, tf.errors.AbortedError)
-
     def __init__(self, config: Config, launch: Launch, devices: list[str]) -> None:
         # Gloo's one timeout covers joining too, so the watchdog is what notices a silent peer.
         os.environ.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(int(config.join_timeout) + 30))
@@ -29,6 +27,9 @@ class HorovodEngine(Engine):
         hvd.init()
         self._hvd = hvd
         super().__init__("horovod", devices, launch.rank, launch.size)
+
+    def lost_a_peer(self, error: tf.errors.OpError) -> bool:
+        return isinstance(error, (tf.errors.UnknownError, tf.errors.FailedPreconditionError, tf.errors.AbortedError))
 
     def sum(self, vectors: list[tf.Tensor], name: str) -> list[tf.Tensor]:
         with tf.device(self.devices[0]):

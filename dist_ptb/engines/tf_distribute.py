@@ -1,30 +1,36 @@
 """The `tf.distribute` engines: several replicas in a process, and several such processes."""
 
+import os
+
 import tensorflow as tf
 from tensorflow.python.eager import context
 
 from dist_ptb.config import Config
 from dist_ptb.engines.base import Engine
 from dist_ptb.engines.launcher import Launch
-from dist_ptb.engines.meeting import meet
+from dist_ptb.engines.meeting import Meeting
 from dist_ptb.errors import PeerLost
+
+_NETWORK_ERRORS = (
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+    tf.errors.FailedPreconditionError,
+    tf.errors.UnknownError,
+)
 
 
 class StrategyEngine(Engine):
     """The strategy only sums. Each replica keeps plain variables, and all apply the same update."""
 
-    peer_errors = (
-        tf.errors.UnavailableError,
-        tf.errors.AbortedError,
-        tf.errors.CancelledError,
-        tf.errors.DeadlineExceededError,
-        tf.errors.FailedPreconditionError,
-        tf.errors.UnknownError,
-    )
-
     def __init__(self, name: str, strategy: tf.distribute.Strategy, devices: list[str], launch: Launch) -> None:
         super().__init__(name, devices, launch.rank, launch.size)
         self._strategy = strategy
+
+    def lost_a_peer(self, error: tf.errors.OpError) -> bool:
+        # The coordination service reports its members' troubles under many codes, InvalidArgument among them.
+        return isinstance(error, _NETWORK_ERRORS) or "CoordinationService" in error.message
 
     def sum(self, vectors: list[tf.Tensor], name: str) -> list[tf.Tensor]:
         if len(vectors) > len(self._strategy.extended.worker_devices):
@@ -50,10 +56,14 @@ def mirrored(devices: list[str]) -> Engine:
 
 
 def multi_worker(config: Config, launch: Launch, devices: list[str]) -> Engine:
-    meet(launch, config.join_timeout)
+    addresses = Meeting(launch, config.join_timeout).attend()
+    # The workers have just reached each other directly, but gRPC would go through any proxy that is set.
+    direct = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
+    hosts = (address.rpartition(":")[0].strip("[]") for address in addresses)
+    os.environ["no_grpc_proxy"] = ",".join(filter(None, [direct, *hosts]))  # noqa: SIM112
     on_gpus = "GPU" in devices[0]
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
-        tf.train.ClusterSpec({"worker": list(launch.addresses)}),
+        tf.train.ClusterSpec({"worker": addresses}),
         task_type="worker",
         task_id=launch.rank,
         num_accelerators={"GPU": len(devices) if on_gpus else 0},

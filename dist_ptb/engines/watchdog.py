@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import tensorflow as tf
+
 from dist_ptb.engines.base import Engine
 from dist_ptb.errors import PeerLost
 
@@ -27,8 +29,8 @@ class Watchdog:
         self._wait = [self.timeout + allowance, 0]
         try:
             yield
-        except self.engine.peer_errors as error:
-            if self.engine.size == 1:
+        except tf.errors.OpError as error:
+            if self.engine.size == 1 or not self.engine.lost_a_peer(error):
                 raise
             raise PeerLost(f"Lost a peer: its connection failed ({type(error).__name__}). {_REMEDY}") from error
         finally:

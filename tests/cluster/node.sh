@@ -13,7 +13,8 @@ address=10.88.0.1
 isolate() {
     hostname node
     ip link set lo up
-    ip link add cni0 type bridge
+    # Left to itself, a bridge changes its MAC address as pods come and go, and the others lose DNS for a while.
+    ip link add cni0 address 02:00:0a:58:00:01 type bridge
     ip address add $address/24 dev cni0
     ip link set cni0 up
 

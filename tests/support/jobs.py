@@ -64,7 +64,7 @@ class Job:
     horovodrun, which would otherwise end the other workers before they show what they do.
     """
 
-    def __init__(self, launcher, lines, folder, addresses=None, prefix=()):
+    def __init__(self, launcher, lines, folder, addresses=None, prefix=(), first_rank=0):
         self.folder, self.size = Path(folder), len(lines)
         self.folder.mkdir(parents=True)
         scripts = []
@@ -92,7 +92,7 @@ class Job:
                 subprocess.Popen(
                     ["sh", "-c", script], env=os.environ | {"TF_CONFIG": tf_config(addresses, rank)}, **options
                 )
-                for rank, script in enumerate(scripts)
+                for rank, script in enumerate(scripts, first_rank)
             ]
 
     def __enter__(self):
