@@ -101,9 +101,9 @@ def compare(folder: str, cases: dict[str, Case]) -> None:
 
 def scale(folder: str, fast: Case, small: Case) -> None:
     brief = [case | {"warm_up": 2, "steps": 5} for case in (fast, small)]
-    sent = {1: [0.0, 0.0]}  # A lone worker starts no engine.
+    sent = {}
     with Hosts() as hosts:
-        for workers in 2, 4, 8:
+        for workers in 1, 2, 4, 8:
             sent[workers] = [own["bytes"] for own in run(folder, hosts.job, "horovodrun", "product", brief, workers)]
     rows = [[name, *(f"{own[i] / 1e6:.2f}" for own in sent.values())] for i, name in enumerate(["Default", "`small`"])]
     publish("bytes sent", ["MB that each sends a step, by workers", *map(str, sent)], rows)

@@ -1,6 +1,7 @@
 """The Python interface: `train` a run, and `load` one to use it."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,10 @@ def train(**settings: Any) -> dict[str, Any]:
     Returns what result.json holds, and the run folder as `save_path`.
     """
     given = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
-    if configure(given).init_from:  # The command that resumes must name this run, not whichever is latest by then.
-        given["init_from"] = str(pinned(given["init_from"]))
     config, launch = configure(given), read_launch()
+    if config.init_from:  # The command that resumes must name this run, not whichever is latest by then.
+        given["init_from"] = str(pinned(config.init_from))
+        config = replace(config, init_from=given["init_from"])
     threads = config.threads or max(1, usable_cores() // launch.local_size)
     command = ["python", "-m", "dist_ptb.train"]
     with ExitStack() as stack:

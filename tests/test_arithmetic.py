@@ -119,7 +119,7 @@ def test_two_steps_of_the_tutorials_recipe(corpus):
         weights = {name: array - gradients[name] / norm for name, array in weights.items()}
         result = stepper(step, [False] * 3)
         assert (result.loss, result.grad_norm) == pytest.approx((loss / 12, norm), rel=1e-4)
-    for name, found in stepper.weights().items():
+    for name, found in stepper.weights(np.asarray).items():
         np.testing.assert_allclose(found, weights[name], atol=1e-5)
 
 
@@ -192,7 +192,7 @@ def test_float16_skips_a_step_that_overflows(tiny):
     assert not np.isfinite(result.grad_norm)
     assert stepper.replicas[0].loss_scale.numpy() == 2.0**19
     for name, array in task.initial_weights().items():
-        assert (stepper.weights()[name].numpy() == array).all()
+        assert (stepper.weights(np.asarray)[name].numpy() == array).all()
 
 
 def test_towers_average_the_logits_of_networks_that_learn_alone(tiny):

@@ -118,6 +118,7 @@ def test_a_full_disk_is_reported_by_every_worker_and_loses_nothing(endless, run,
     [
         (["", "--dropout=0.2"], "--dropout is 0.1 on worker 0 but 0.2 on worker 1"),
         (["", "--vocab_size=50"], "different data"),
+        thorough(["", "--data_path="], "different data"),
         (["--batch_size=1"] * 2, "2 replicas but only 1 rows"),
         (["--save_path=/dev/null/run"] * 2, "Cannot write to the run folder"),
     ],
@@ -153,7 +154,8 @@ def test_workers_that_have_met_need_no_name_server_and_no_proxy(endless, run, tm
     assert saved_step(run) == 5
 
 
-@pytest.mark.parametrize("lost", [0, thorough(1)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("lost", [0, 1])
 def test_a_replacement_waits_for_its_peer_to_be_replaced_too(endless, run, tmp_path, lost):
     """A worker lost before the first sum leaves the other waiting, with its port still open."""
     line, addresses = [*endless, "--max_steps=5", "--peer_timeout=20"], free_addresses(2)

@@ -123,11 +123,11 @@ def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
     assert not same(mirrored_losses(settings, 3), expected)
 
 
-@pytest.mark.parametrize(("launcher", "cells"), [("horovodrun", ["gru", "elman"]), thorough("TF_CONFIG", ["jordan"])])
-def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher, cells):
-    """Each stops half-way and resumes, and must match one unbroken process. No engine sees which cell it is."""
+@pytest.mark.parametrize("launcher", ["horovodrun", thorough("TF_CONFIG")])
+def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
+    """Each stops half-way and resumes, and must match one unbroken process."""
     short = {"max_steps": 16, "batch_size": 11}
-    cases = {cell: tiny | short | {"cell": cell, "num_layers": 2} for cell in cells}
+    cases = {cell: tiny | short | {"cell": cell, "num_layers": 2} for cell in ("gru", "elman", "jordan")}
     cases |= {"pairs": PAIRS | SMALL_NETWORK | short, "sales": SALES | SMALL_NETWORK | short}
     cases |= {"float16": tiny | short | {"precision": "float16"}}
     runs = [

@@ -91,8 +91,9 @@ def test_files_that_do_not_align_are_refused_with_both_counts(tmp_path):
     config, english = configure(PAIRS | {"data_path": str(tmp_path)}), tmp_path / "train.en"
     english.write_bytes(b"\xef\xbb\xbf" + english.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
     assert read_pairs(config) == read_pairs(configure(PAIRS))
-    english.write_bytes(b"\n".join([*english.read_bytes().splitlines()[:319], b"", b""]))  # The last has no source.
-    assert sum(map(len, read_pairs(config).values())) == 319
+    english.write_bytes(b"\n".join(english.read_bytes().splitlines()[1:]) + b"\n")  # One lost, and one stray blank
+    with pytest.raises(UserError, match=r"has 319 lines but .* has 320"):
+        read_pairs(config)
     english.write_text("one line\n")
     with pytest.raises(UserError, match=r"has 1 lines but .* has 320"):
         read_pairs(config)

@@ -30,12 +30,11 @@ def read_pairs(config: Config) -> dict[str, Pairs]:
     splits = {}
     for split in sources:
         source, target = (_sentences(path[split], config.encoding) for path in (sources, targets))
-        lengths = _filled_length(source), _filled_length(target)  # Editors leave blank lines at the end.
-        if len(source) != len(target) and lengths[0] != lengths[1]:
+        if len(source) != len(target):
             raise UserError(
-                f"{sources[split]} has {lengths[0]} lines but {targets[split]} has {lengths[1]}. They must align."
+                f"{sources[split]} has {len(source)} lines but {targets[split]} has {len(target)}. They must align."
             )
-        splits[split] = [pair for pair in zip(source, target, strict=False) if all(pair)]
+        splits[split] = [pair for pair in zip(source, target, strict=True) if all(pair)]
     size = min(max(len(splits["train"]) // 20, 1), _MAX_HELD_OUT)
     for split in "test", "valid":
         if split not in splits:
@@ -47,11 +46,11 @@ def read_pairs(config: Config) -> dict[str, Pairs]:
 
 
 def _sentences(path: Path, encoding: str) -> list[str]:
-    return [" ".join(line.split()) for line in read_lines(path, encoding)]
-
-
-def _filled_length(lines: list[str]) -> int:
-    return max((number for number, line in enumerate(lines, 1) if line), default=0)
+    lines = [" ".join(line.split()) for line in read_lines(path, encoding)]
+    # Dropped before counting, since a stray blank at the end could hide a line that is missing above it.
+    while lines and not lines[-1]:
+        lines.pop()
+    return lines
 
 
 class Subwords:

@@ -18,6 +18,10 @@ class Engine:
     def replicas(self) -> int:
         return self.size * len(self.devices)
 
+    @property
+    def own_replicas(self) -> range:
+        return range(self.rank * len(self.devices), (self.rank + 1) * len(self.devices))
+
     def lost_a_peer(self, error: tf.errors.OpError) -> bool:
         """Whether this is how `sum` fails when a worker is lost."""
         return False

@@ -39,6 +39,15 @@ class Group:
         merged = self._merge_bytes(bytes(ends[rank] - len(content)) + content + bytes(ends[-1] - ends[rank]))
         return [merged[end - length : end] for end, length in zip(ends, lengths, strict=True)]
 
+    def from_chief(
+        self, value: Result | None, encode: Callable[[Result], bytes], decode: Callable[[bytes], Result]
+    ) -> Result | None:
+        """The chief's value, on every worker. Alone, nothing is encoded."""
+        if self.engine.size == 1:
+            return value
+        content = self.gather_bytes(b"" if value is None else encode(value))[0]
+        return decode(content) if content and not self.is_chief else value
+
     def gather(self, value: Any) -> list[Any]:
         return [json.loads(content) for content in self.gather_bytes(json.dumps(value).encode())]
 

@@ -134,7 +134,7 @@ class Replica:
     def refresh(self) -> None:
         for name, rule in self.rules.items():
             for slot, value in rule.refresh({slot: v.value() for slot, v in self.slots[name].items()}).items():
-                _write(self.slots[name][slot], None, value)
+                self.slots[name][slot].assign(value, read_value=False)
 
 
 def totals(gradients: Gradients) -> Weights:

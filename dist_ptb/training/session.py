@@ -95,10 +95,7 @@ class Session:
             assert self.writer
             return self.writer.begin(self.task.facts, self.task.files(), self.task.measure)
 
-        checkpoint = self.group.on_chief(read)
-        if self.group.engine.size > 1:
-            content = self.group.gather_bytes(checkpoint.to_bytes() if checkpoint else b"")[0]
-            checkpoint = checkpoint or (Checkpoint.from_bytes(content) if content else None)
+        checkpoint = self.group.from_chief(self.group.on_chief(read), Checkpoint.to_bytes, Checkpoint.from_bytes)
         if not checkpoint:
             return Progress()
         stepper.restore(checkpoint.arrays)

@@ -48,7 +48,7 @@ class Stepper:
         weights = task.initial_weights()
         self.parameters = sum(array.size for array in weights.values())
         self.replicas = []
-        for index, device in enumerate(engine.devices, engine.rank * len(engine.devices)):
+        for index, device in zip(engine.own_replicas, engine.devices, strict=True):
             own = share(rows, index, engine.replicas)
             with tf.device(device):
                 self.replicas.append(Replica(task, weights, dtype, own, min(lanes, len(own)), peers))
@@ -82,7 +82,8 @@ class Stepper:
             with tf.device(self.engine.devices[0]):
                 return self._place(self._alone)(inputs, votes)
         layout = Layout(self.replicas[0].shared_shapes(inputs), self.engine.replicas, self.dtype)
-        sent = [self._place(self._send)(replica, inputs, votes, layout) for replica in self._on_devices()]
+        numbered = zip(self.engine.own_replicas, self._on_devices(), strict=True)
+        sent = [self._place(_send)(index, replica, inputs, votes, layout) for index, replica in numbered]
         vectors, kept = zip(*sent, strict=True)
         received = zip(self._on_devices(), self.engine.sum(list(vectors), "step"), kept, strict=True)
         receive = compiled(_receive)
@@ -94,14 +95,6 @@ class Stepper:
         loss, gradients = self.replicas[0].gradients(inputs)
         norm = compiled(_update)(self.replicas[0], inputs.touched, inputs.numbers, gradients)
         return tf.concat([[norm, loss], votes], 0)
-
-    def _send(self, replica: Replica, inputs: Inputs, votes: tf.Tensor, layout: Layout) -> tuple[tf.Tensor, Gradients]:
-        """The vector to sum, and the gradients of this worker's own slices, which are whole already."""
-        loss, gradients = replica.gradients(inputs)
-        index = self.engine.rank * len(self.replicas) + self.replicas.index(replica)
-        return compiled(_pack)(layout, gradients, loss, votes, index), {
-            name: gradients[name] for name in replica.slices
-        }
 
     def _refresh_all(self) -> None:
         for replica in self._on_devices():
@@ -115,7 +108,7 @@ class Stepper:
             with tf.device(device):
                 yield replica
 
-    def weights(self, merge: Merge = np.asarray) -> Weights:
+    def weights(self, merge: Merge) -> Weights:
         with tf.device(self.engine.devices[0]):
             weights = {name: variable.value() for name, variable in self.replicas[0].weights.items()}
             return weights | {name: tf.constant(merge(own)) for name, own in self.replicas[0].padded_slices().items()}
@@ -151,6 +144,15 @@ class Stepper:
 def _update(replica: Replica, touched: Weights, numbers: tf.Tensor, terms: Gradients) -> tf.Tensor:
     gradients = totals(terms)
     return replica.update(touched, numbers, gradients, squared_length(gradients.values()))
+
+
+def _send(
+    index: int, replica: Replica, inputs: Inputs, votes: tf.Tensor, layout: Layout
+) -> tuple[tf.Tensor, Gradients]:
+    """The vector to sum, and the gradients of this worker's own slices, which are whole already."""
+    loss, gradients = replica.gradients(inputs)
+    kept = {name: gradients[name] for name in replica.slices}
+    return compiled(_pack)(layout, gradients, loss, votes, index), kept
 
 
 def _pack(layout: Layout, terms: Gradients, loss: tf.Tensor, votes: tf.Tensor, index: int) -> tf.Tensor:

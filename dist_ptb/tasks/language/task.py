@@ -103,12 +103,12 @@ class LanguageTask(Task):
 
     def batch(self, step: int) -> Batch:
         ids = self.windows[step - 1]
-        words, places = self.word_sets.choose(ids, self.random(step)) if self._by_row else (ids, ids)
-        rows = {
-            "inputs": (places if "embedding" in self._by_row else ids)[:, :-1],
-            "targets": (places if "softmax_bias" in self._by_row else ids)[:, 1:],
-        }
-        return Batch(rows, rows["targets"].size, dict.fromkeys(self._by_row, words))
+        inputs, targets, touched = ids, ids, {}
+        if self._by_row:  # These weights are read by place in the step's set of words.
+            words, inputs = self.word_sets.choose(ids, self.random(step))
+            touched = dict.fromkeys(self._by_row, words)
+            targets = inputs if "softmax_bias" in touched else ids
+        return Batch({"inputs": inputs[:, :-1], "targets": targets[:, 1:]}, targets[:, 1:].size, touched)
 
     def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:
         inputs, targets = tf.transpose(lane.rows["inputs"]), lane.rows["targets"]
