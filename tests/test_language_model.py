@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ from dist_ptb.api import load, train
 from dist_ptb.errors import UserError
 from dist_ptb.store.run import Run
 from dist_ptb.tasks.language.cache import SIZE, Cache
+from dist_ptb.tasks.language.recurrence import Recurrence
 from tests.support import reference
 from tests.support.jobs import command
 from tests.support.samples import generated_text
@@ -62,6 +64,28 @@ def test_evaluate_equals_the_result_and_the_sum_of_scores(tiny_run, corpus, mode
     assert math.exp(-sum(line["log_prob"] for line in lines) / evaluated["words"]) == pytest.approx(
         evaluated["perplexity"]
     )
+
+
+@pytest.mark.parametrize(("keep", "folds_used"), [(None, {8}), (4.7, {1, 8}), (30.0, {1})])
+def test_a_long_stream_is_exact_however_long_the_network_remembers(tiny_run, monkeypatch, keep, folds_used):
+    scorer = load(tiny_run).scorer
+    if keep:  # One unit holds its memory for about exp(keep) words, and adds a little to it at each.
+        weights = {name: tensor.numpy() for name, tensor in scorer.weights.items()}
+        admit, kept, candidate, _ = np.arange(4) * len(weights["layer0/recurrent"])
+        for name in "layer0/input", "layer0/recurrent":
+            weights[name][:, [admit, kept, candidate]] = 0
+        weights["layer0/bias"][[admit, kept, candidate]] = -min(keep, 9), keep, 2
+        scorer.weights = {name: tf.constant(array) for name, array in weights.items()}
+    counts, folded = [], Recurrence._folded
+    monkeypatch.setattr(Recurrence, "_folded", lambda *given: counts.append(len(found := folded(*given))) or found)
+
+    ids = np.random.default_rng(0).integers(len(scorer.vocabulary), size=11_003, dtype=np.int32)
+    found, state = scorer.running(ids, scorer.start)
+    inputs = np.array([scorer.vocabulary.end, *ids[:-1]])[:, None]
+    expected, expected_state = reference.log_probabilities(Run(tiny_run).config, scorer.weights, inputs, scorer.start)
+    assert set(counts) == folds_used
+    np.testing.assert_allclose(found, expected[range(len(ids)), 0, ids], atol=1e-3)
+    np.testing.assert_allclose(state, expected_state, atol=1e-3)
 
 
 def test_evaluating_in_blocks_changes_nothing(model, corpus, monkeypatch):

@@ -54,12 +54,17 @@ def softmax_loss(
 @graph
 def log_probability(features: tf.Tensor, table: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     """Of each target, where no gradient is wanted."""
-    return _log_probability(tf.matmul(table, features, transpose_b=True), bias, targets)
 
+    def logits() -> tf.Tensor:
+        return tf.nn.bias_add(tf.matmul(features, table, transpose_b=True), bias)
 
-@compiled
-def _log_probability(products: tf.Tensor, bias: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    return _logit(products, bias, targets, 0) - _odds(products, bias, 0)[2]
+    # oneDNN's softmax is much faster than any log-softmax, but it cannot hold the smallest probabilities.
+    chosen = tf.gather(tf.nn.softmax(logits()), targets, batch_dims=1)
+    return tf.cond(
+        tf.reduce_min(chosen) > 1e-30,
+        lambda: tf.math.log(chosen),
+        lambda: tf.gather(tf.nn.log_softmax(logits()), targets, batch_dims=1),
+    )
 
 
 def _logit(products: tf.Tensor, bias: tf.Tensor, words: tf.Tensor, axis: int) -> tf.Tensor:

@@ -9,7 +9,7 @@ from dist_ptb.data.vocabulary import Vocabulary
 from dist_ptb.nn.cells import State
 from dist_ptb.runtime import usable_cores
 from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.tasks.language.streams import TAIL_WINDOW, Streams, Watcher
+from dist_ptb.tasks.language.streams import Streams, Watcher
 
 _ROWS = 128
 _SHORT_ROWS = 4
@@ -49,7 +49,7 @@ class Scorer:
         return [by_index[index] for index in range(len(sentences))]
 
     def _batch(self, sentences: list[np.ndarray], rows: int) -> list[np.ndarray]:
-        targets = np.full((-(-len(sentences[0]) // TAIL_WINDOW) * TAIL_WINDOW, rows), -1, np.int32)
+        targets = np.full((len(sentences[0]), rows), -1, np.int32)
         for row, ids in enumerate(sentences):
             targets[: len(ids), row] = ids
         inputs = np.vstack([np.full((1, rows), self.vocabulary.end, np.int32), targets[:-1].clip(0)])

@@ -1,37 +1,25 @@
 """Exact log-probabilities of running text: the full softmax, in float32, over every word."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import tensorflow as tf
 
 from dist_ptb.nn.cells import State
-from dist_ptb.nn.compiled import Weights, flat, graph
+from dist_ptb.nn.compiled import Weights
 from dist_ptb.nn.softmax import log_probability
 from dist_ptb.tasks.language.network import Network
+from dist_ptb.tasks.language.recurrence import FOLDS, Recurrence
 
 _LOGITS_AT_ONCE = 2_600_000  # Stays in the processor's cache, whatever the vocabulary
-_WORDS_AT_ONCE = 2048
-TAIL_WINDOW = 4
 Watcher = Callable[[np.ndarray, np.ndarray], None]  # Is shown all features [n, width] and targets [n], in order
 
 
 class Streams:
-    """Each new shape is compiled anew, so everything here is cut or padded to a few shapes."""
-
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._features = graph(network.features)
-
-    def _windows(self, weights: Weights, inputs: np.ndarray, state: State) -> Iterator[tuple[np.ndarray, State]]:
-        """For inputs [time, rows], yields each window's features [window * rows, width] and last state."""
-        done, rows = 0, inputs.shape[1]
-        for window in max(_WORDS_AT_ONCE // rows, TAIL_WINDOW), TAIL_WINDOW, 1:
-            while done + window <= len(inputs):
-                features, state = self._features(weights, inputs[done : done + window], state)
-                done += window
-                yield flat(features).numpy(), state
+        self._recurrence = Recurrence(network)
 
     def _log_probabilities(self, weights: Weights, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """For features [n, width] and targets [n]."""
@@ -55,7 +43,8 @@ class Streams:
         block, seen, sent = self._block(weights), 0, 0
         waiting, parts = [], []
         with ThreadPoolExecutor(2) as pool:
-            for features, last in self._windows(weights, inputs, state):
+            for piece, last in self._recurrence(weights, inputs, state):
+                features = piece.reshape(-1, piece.shape[2])
                 waiting.append(features[real[seen : seen + len(features)]])
                 seen, state = seen + len(features), last
                 ready = sum(map(len, waiting))
@@ -65,8 +54,8 @@ class Streams:
                     if watcher:
                         watcher(batch, wanted[sent : sent + ready])
                     waiting, sent = [rest], sent + ready
-                if len(parts) > 2:
-                    parts[-3].result()  # Keeps features from piling up.
+                if len(parts) > FOLDS:
+                    parts[-FOLDS - 1].result()  # Keeps features from piling up.
         scores = np.zeros(len(real), np.float32)
         scores[real] = np.concatenate([[], *(part.result() for part in parts)])
         return scores.reshape(targets.shape), state

@@ -25,7 +25,7 @@ from dist_ptb.tasks.base import Batch, Lane, Outcome, Task
 from dist_ptb.tasks.language.model import read_vocabulary
 from dist_ptb.tasks.language.network import Network
 from dist_ptb.tasks.language.scorer import Scorer
-from dist_ptb.tasks.language.streams import TAIL_WINDOW, Streams
+from dist_ptb.tasks.language.streams import Streams
 
 VALIDATION_ROWS = 20
 _INHERITED = (
@@ -133,7 +133,7 @@ class LanguageTask(Task):
         mine = share(range(VALIDATION_ROWS), worker, workers)
         if not mine:
             return 0.0, 0
-        length = -(-len(ids) // (VALIDATION_ROWS * TAIL_WINDOW)) * TAIL_WINDOW
+        length = -(-len(ids) // VALIDATION_ROWS)
         places = np.arange(length)[:, None] + np.array(mine) * length  # [time, rows]
         inputs = np.where(places > 0, ids.take(places - 1, mode="clip"), self.corpus.vocabulary.end)
         targets = np.where(places < len(ids), ids.take(places, mode="clip"), -1)
