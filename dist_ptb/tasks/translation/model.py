@@ -49,7 +49,9 @@ class Translator:
             spare = [(0, -len(arrays[name]) % _GROUP), (0, 0)][: arrays[name].ndim]
             arrays[name] = np.pad(arrays[name], spare, constant_values=filler)
         self.weights = {name: tf.Variable(array, dtype=tf.float32) for name, array in arrays.items()}
-        self._encode = graph(lambda ids: network.encode(self._values(), ids))
+        self._encode = graph(
+            lambda ids: network.encode(self._values(), ids), input_signature=[tf.TensorSpec([None, None], tf.int32)]
+        )
         self._steps: dict[int, Any] = {}
 
     def translate(self, lines: Iterable[str], beam: int = 5) -> list[str]:
@@ -71,7 +73,7 @@ class Translator:
         return [translations.get(index, "") for index in range(len(lines))]
 
     def _search(self, sources: list[list[int]], beam: int) -> list[list[int]]:
-        source, state = self._encode(padded(sources, _ROWS if len(sources) > 1 else 1))
+        source, state = self._encode(padded(sources, len(sources)))
         state = tuple(part[None] for part in state)
 
         def expand(ids: np.ndarray, parents: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,6 +16,8 @@ from dist_ptb.nn.compiled import Weights, dense, wide
 from dist_ptb.nn.dropout import Noise, dropout
 from dist_ptb.nn.layers import Arrays, Stack, embed, look_up, uniform, vocabulary_weights
 
+Run = Callable[[Stack, tf.Tensor, State], tuple[tf.Tensor, State]]  # Takes a stack through some time steps
+
 
 class Source(NamedTuple):
     memory: tf.Tensor  # [rows, length, hidden]; without attention, the summary alone, with length 1
@@ -44,33 +46,43 @@ class Network:
             weights |= {f"{stack.name}_query": uniform(random, hidden, hidden) for stack in self.decoders}
         return weights
 
-    def encode(self, weights: Weights, source: tf.Tensor, noise: Noise | None = None) -> tuple[Source, State]:
-        """From padded ids [rows, length] to what the decoder looks at, and the state that it starts in."""
-        real = source >= 0
+    def encode(self, weights: Weights, source: tf.Tensor) -> tuple[Source, State]:
+        """From padded ids [rows, length] to what the decoder looks at, and the state that it starts in.
+
+        In plain ops, so that no shape has to be compiled.
+        """
+
+        def run(stack: Stack, inputs: tf.Tensor, own: State) -> tuple[tf.Tensor, State]:
+            return tf.scan(lambda last, row: stack.advance(weights, row, last[1]), inputs, (own[0], own))
+
+        inputs = look_up(weights["embedding"], tf.transpose(tf.maximum(source, 0)), normalised=self.config.width)
+        return self._encode(weights, source, inputs, run)
+
+    def _encode(self, weights: Weights, source: tf.Tensor, inputs: tf.Tensor, run: Run) -> tuple[Source, State]:
+        real, rows = source >= 0, source.shape[0] or tf.shape(source)[0]
         lengths = tf.maximum(tf.reduce_sum(tf.cast(real, tf.int32), 1), 1)
-        inputs = self._embed(weights, source, noise, "source")
 
         def reverse(sequence: tf.Tensor) -> tf.Tensor:  # Padding stays at the end, so no real word reads it.
             return tf.reverse_sequence(sequence, lengths, seq_axis=0, batch_axis=1)
 
-        zeros = self.forward.zero_state(source.shape[0])
-        forward, _ = self.forward(weights, inputs, zeros, noise)
-        backward = reverse(self.backward(weights, reverse(inputs), zeros, noise)[0])
+        zeros = self.forward.zero_state(rows)
+        forward, _ = run(self.forward, inputs, zeros)
+        backward = reverse(run(self.backward, reverse(inputs), zeros)[0])
         summary = tf.tanh(dense(tf.concat([reverse(forward)[0], backward[0]], 1), weights["summary"]))
         state = (wide(summary),) * (2 * self.forward.state_parts)
         if not self.config.attention:
-            return Source(summary[:, None], tf.zeros([source.shape[0], 1, 1])), state
+            return Source(summary[:, None], tf.zeros([rows, 1, 1])), state
         memory = _swap(dense(tf.concat([forward, backward, inputs], 2), weights["memory"]))
         return Source(memory, tf.where(real, 0.0, -1e9)[:, None]), state
 
     def features(self, weights: Weights, source: tf.Tensor, target: tf.Tensor, noise: Noise | None = None) -> tf.Tensor:
         """[length, rows, width], for predicting each word of `target` from those before it."""
-        encoded, state = self.encode(weights, source, noise)
         previous = tf.pad(target[:, :-1], [[0, 0], [1, 0]], constant_values=END_ID)
 
         def run(stack: Stack, inputs: tf.Tensor, own: State) -> tuple[tf.Tensor, State]:
             return stack(weights, inputs, own, noise)
 
+        encoded, state = self._encode(weights, source, self._embed(weights, source, noise, "source"), run)
         return self._decode(weights, encoded, self._embed(weights, previous, noise, "target"), state, run, noise)[0]
 
     def next_logits(self, weights: Weights, source: Source, ids: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
@@ -93,7 +105,7 @@ class Network:
         source: Source,
         inputs: tf.Tensor,
         state: State,
-        run: Callable[[Stack, tf.Tensor, State], tuple[tf.Tensor, State]],
+        run: Run,
         noise: Noise | None,
     ) -> tuple[tf.Tensor, State]:
         contexts: list[tf.Tensor] = []
