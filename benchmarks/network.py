@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.cases import make_case
-from benchmarks.report import PEERS_PYTHON, publish, timed, verdict
+from benchmarks.report import PEERS_PYTHON, PRECISIONS, publish, timed, verdict
 from tests.support.hosts import Hosts
 from tests.support.jobs import Job
 
@@ -120,7 +120,7 @@ def scale(folder: str, fast: Case, small: Case) -> None:
 
 
 def main(folder: str) -> None:
-    steps = {"warm_up": 20, "steps": 20, "precision": "bfloat16"}
+    steps = {"warm_up": 20, "steps": 20, "precision": PRECISIONS[-1]}
     cases = {name: make_case(folder, batch_size=rows) | steps for name, rows in (("fast", 32), ("doubled", 64))}
     cases["small"] = make_case(folder, model="small") | {"warm_up": 3, "steps": 8}
     compare(folder, cases)

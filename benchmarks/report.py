@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,10 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dist_ptb.runtime import has_bfloat16_cpu
 from tests.support.jobs import ROOT, TRAIN, as_flags
 
 PEERS_PYTHON = os.environ.get("PEERS_PYTHON", str(ROOT / ".venv-peers/bin/python"))
 RESULTS = ROOT / "benchmarks/results"
+# Where the processor lacks bfloat16, every library emulates it, and nobody would train so.
+HAS_BFLOAT16 = has_bfloat16_cpu() or bool(shutil.which("nvidia-smi"))
+PRECISIONS = ("float32", "bfloat16") if HAS_BFLOAT16 else ("float32",)
+_OTHER_MACHINES_PAGE = "speed_float32.md" if HAS_BFLOAT16 else "speed.md"
 
 
 @dataclass
@@ -52,7 +58,7 @@ def publish(name: str, header: list[str], rows: list[list[Any]]) -> None:
     table = "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])
     print(table, flush=True)
     marks = re.compile(rf"(<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
-    for page in (ROOT / "docs").glob("*.md"):
+    for page in set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / _OTHER_MACHINES_PAGE}:
         text, count = marks.subn(lambda match: match[1] + table, page.read_text())
         if count:
             page.write_text(text)

@@ -1,4 +1,4 @@
-"""The product beside its peers on one host: words a second, then time to a perplexity. About ten minutes."""
+"""The product beside its peers on one host: words a second, then time to a perplexity. Ten to twenty minutes."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.cases import flops_a_word, make_case, write_zipf_text
-from benchmarks.report import PEERS_PYTHON, RESULTS, publish, timed_training, verdict
+from benchmarks.report import HAS_BFLOAT16, PEERS_PYTHON, PRECISIONS, RESULTS, publish, timed_training, verdict
 from benchmarks.trainers.matrix_product import SIZE
 from dist_ptb import plots
 from dist_ptb.presets import PTB_WORDS
@@ -28,7 +28,9 @@ TRAINERS = {
     "Keras, XLA, bfloat16": ("stock_tensorflow", B16 | {"kernel": "xla"}),
     "PyTorch, bfloat16": ("pytorch", B16),
 }
-LIMITS = {"float32": ("matrix_product", F32), "bfloat16": ("matrix_product", B16)}
+TRAINERS = {name: own for name, own in TRAINERS.items() if own[1]["precision"] in PRECISIONS}
+OURS = "dist_ptb, bfloat16" if HAS_BFLOAT16 else "dist_ptb"  # At the precision that it takes by default
+LIMITS = {precision: ("matrix_product", {"precision": precision}) for precision in PRECISIONS}
 SHAPES = {"hidden_size": (96, 1024), "batch_size": (4, 128), "num_steps": (10, 100)}
 ROUNDS, ROUND_SECONDS = 3, 0.6
 Speeds = dict[str, float]
@@ -106,7 +108,7 @@ def measure_steps(folder: str) -> tuple[Speeds, dict[str, Speeds], dict[str, dic
     recipe = servers.race(make_case(folder), names, multiple=20)  # Muon's costly part comes every 20 steps.
     publish("default recipe", names, [[f"{recipe[name]:,.0f}" for name in names]])
     best, case = json.loads((RESULTS / "best.json").read_text()), make_case(folder, model="best")
-    rate = servers.race(case, ["dist_ptb, bfloat16"], multiple=20)["dist_ptb, bfloat16"]
+    rate = servers.race(case, [OURS], multiple=20)[OURS]
     minutes = best["steps"] * case["batch_size"] * case["num_steps"] / rate / 60
     row = [f"{best['test_perplexity']:.1f}", 75, f"{rate:,.0f}", f"{minutes:.0f}"]
     publish("best", ["Test perplexity", "Target", "Words a second", "Minutes of training at that rate"], [row])
@@ -179,10 +181,10 @@ def main(folder: str) -> None:
         if model != "small":
             rows[-1][3] += ", or 85% of the limit"
             rows[-1][4] = "met" if shares[model]["dist_ptb"] >= 0.85 else rows[-1][4]
-    rows += [
-        ratio(f"`{m}`, bfloat16", "The fastest peer", own["dist_ptb, bfloat16"] / fastest_peer(own), 2)
-        for m, own in speeds.items()
-    ]
+    if HAS_BFLOAT16:
+        rows += [
+            ratio(f"`{m}`, bfloat16", "The fastest peer", own[OURS] / fastest_peer(own), 2) for m, own in speeds.items()
+        ]
     what = f"`quick`: validation {quick['valid_perplexity']:.1f} in {quick_time.seconds:.1f} s"
     rows.append(
         ratio(
@@ -203,12 +205,14 @@ def main(folder: str) -> None:
             fast["test_perplexity"] <= 95,
         )
     )
-    ours = max(recipe["dist_ptb"], recipe["dist_ptb, bfloat16"])
     rows.append(
-        ratio("The default recipe, words a second", "The same recipe in PyTorch", ours / fastest_peer(recipe), 2)
+        ratio(
+            "The default recipe, words a second", "The same recipe in PyTorch", recipe[OURS] / fastest_peer(recipe), 2
+        )
     )
     publish("targets", ["What", "Against", "Measured", "Target", ""], rows)
-    draw(runs, peer_epoch)
+    if HAS_BFLOAT16:  # The pictures go with speed.md's tables.
+        draw(runs, peer_epoch)
 
 
 if __name__ == "__main__":

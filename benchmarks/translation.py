@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.report import PEERS_PYTHON, publish, timed
+from benchmarks.report import PEERS_PYTHON, PRECISIONS, publish, timed
 from benchmarks.text import fastest
 from benchmarks.trainers.product import make_stepper
 from dist_ptb.api import load
@@ -40,22 +40,19 @@ def main(data: str, path: str, flags: list[str], folder: Path) -> None:
         json.dumps({"batches": batches, "sources": sources, "dropout": run.config.dropout})
     )
     np.savez(folder / "weights.npz", **run.checkpoints.best().weights)
-    peer = timed(
-        [PEERS_PYTHON, "-m", "benchmarks.trainers.pytorch_translator", folder / "weights.npz", folder / "data.json"]
-    ).json()
+    files = folder / "weights.npz", folder / "data.json"
+    peer = timed([PEERS_PYTHON, "-m", "benchmarks.trainers.pytorch_translator", *files, *PRECISIONS]).json()
     threads = f"`--threads={run.config.threads}`" if run.config.threads else "all cores"
+    bleu = f"{result['valid_bleu_tok_none']:.1f}, {result['test_bleu_tok_none']:.1f}"
+    blanks = [""] * (len(peer) + 1)
     rows = [
-        [
-            "BLEU, `-tok none`: validation, test",
-            f"{result['valid_bleu_tok_none']:.1f}, {result['test_bleu_tok_none']:.1f}",
-            "",
-            "",
-        ],
-        [f"Minutes of training, with {threads}", f"{result['seconds'] / 60:.1f}", "", ""],
-        ["Training, target subwords a second", f"{training:,.0f}", f"{peer[0]:,.0f}", f"{training / peer[0]:.2f}×"],
-        ["Beam of 5, sentences a second", f"{decoding:,.0f}", f"{peer[1]:,.0f}", f"{decoding / peer[1]:.2f}×"],
+        ["BLEU, `-tok none`: validation, test", bleu, *blanks],
+        [f"Minutes of training, with {threads}", f"{result['seconds'] / 60:.1f}", *blanks],
     ]
-    publish("multi30k", ["", "dist_ptb", "PyTorch, at its faster precision", "Ratio"], rows)
+    rates = {"Training, target subwords a second": training, "Beam of 5, sentences a second": decoding}
+    for (name, ours), *theirs in zip(rates.items(), *peer, strict=True):
+        rows.append([name, *(f"{rate:,.0f}" for rate in (ours, *theirs)), f"{ours / max(theirs):.2f}×"])
+    publish("multi30k", ["", "dist_ptb", *(f"PyTorch, {name}" for name in PRECISIONS), "Ratio"], rows)
 
 
 if __name__ == "__main__":

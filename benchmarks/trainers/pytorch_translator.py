@@ -1,6 +1,8 @@
-"""The translator's network in PyTorch. Prints target words a second in training, and sentences in decoding."""
+"""The translator's network in PyTorch: `pytorch_translator WEIGHTS DATA PRECISION ...`.
 
-import itertools
+For each precision, it prints target words a second in training, and sentences in decoding.
+"""
+
 import json
 import os
 import sys
@@ -113,5 +115,5 @@ def speeds(model: Translator, data: dict, is_narrow: bool) -> tuple[float, float
 if __name__ == "__main__":
     with open(sys.argv[2]) as file:
         given = json.load(file)
-    both = [speeds(Translator(sys.argv[1], given["dropout"]), given, is_narrow) for is_narrow in (False, True)]
-    print(json.dumps(list(itertools.starmap(max, zip(*both, strict=True)))))
+    found = [speeds(Translator(sys.argv[1], given["dropout"]), given, name == "bfloat16") for name in sys.argv[3:]]
+    print(json.dumps(found))
