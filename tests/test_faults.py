@@ -56,6 +56,7 @@ def test_a_worker_hears_the_sigterm_that_horovodrun_sends_to_its_children(endles
     assert saved_step(run) == len(losses(run))
 
 
+@pytest.mark.thorough
 def test_sigterm_to_horovodrun_saves_and_prints_a_command_that_resumes(endless, run):
     line = [HOROVODRUN, "-np", "2", *endless]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as launcher:
@@ -82,6 +83,7 @@ def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, launcher, v
 
 
 @pytest.mark.skipif(not can_make_hosts(), reason="making network namespaces needs root and iproute2")
+@pytest.mark.thorough
 @each_launcher
 def test_a_cut_link_ends_both_sides_with_75(endless, run, tmp_path, launcher):
     with Hosts() as hosts, hosts.job(launcher, [endless] * 2, tmp_path / "job") as job:
@@ -90,6 +92,7 @@ def test_a_cut_link_ends_both_sides_with_75(endless, run, tmp_path, launcher):
         assert job.codes(seconds=55) == [75, 75]
 
 
+@pytest.mark.thorough
 @each_launcher
 def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, launcher):
     slow = (

@@ -77,7 +77,7 @@ def test_replicas_compiled_whole_as_on_gpus(alone, tiny, task):
     ("launcher", "workers", "engine"),
     [
         ("horovodrun", 2, {}),
-        ("horovodrun", 3, {}),
+        thorough("horovodrun", 3, {}),
         ("TF_CONFIG", 2, {}),
         thorough("TF_CONFIG", 3, {}),
         thorough("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
@@ -97,7 +97,7 @@ def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
 
 @pytest.mark.parametrize(
     ("launcher", "workers", "recipe"),
-    [([HOROVODRUN], 4, "fast"), thorough(QUICK_HOROVODRUN, 4, "small"), (QUICK_HOROVODRUN, 1, "fast")],
+    [([HOROVODRUN], 4, "fast"), thorough(QUICK_HOROVODRUN, 4, "small"), thorough(QUICK_HOROVODRUN, 1, "fast")],
 )
 def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
     flags = as_flags(ON_PTB[recipe] | {"save_path": tmp_path})
