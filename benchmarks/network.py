@@ -1,76 +1,44 @@
-"""Workers across a link of 1 Gbit/s and on loopback, beside stock Horovod and DDP. Needs root; eight minutes."""
+"""Workers across a link of 1 Gbit/s and on loopback, beside stock Horovod and DDP. Needs root; twelve minutes."""
 
-import json
-import os
-import statistics
-import sys
 import tempfile
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from benchmarks.cases import make_case
-from benchmarks.report import PEERS_PYTHON, PRECISIONS, publish, timed, verdict
+from benchmarks.report import PRECISIONS, publish, verdict
+from benchmarks.turns import Case, Turns
 from tests.support.hosts import Hosts
 from tests.support.jobs import Job
 
-CORES = sorted(os.sched_getaffinity(0))
-ROUNDS = 3
+ROUNDS = 15
 ASSUMED_GPU_STEP, ASSUMED_HOP = 0.005, 10e-6
-Case = dict[str, Any]
 
 
-def serving(module: str, cases: list[Case], rank: int) -> list[str]:
-    python = PEERS_PYTHON if module == "pytorch" else sys.executable
-    pinned = ["taskset", "--cpu-list", str(CORES[rank % len(CORES)])]
-    return [*pinned, python, "-m", "benchmarks.trainers.serve", module, *map(json.dumps, cases)]
-
-
-def measured(output: str) -> list[dict[str, float]]:
-    return [json.loads(line) for line in output.splitlines() if line.startswith('{"seconds"')]
-
-
-def run(
-    folder: str, start: Any, launcher: str, module: str, cases: list[Case], workers: int = 2
-) -> list[dict[str, float]]:
-    job = start(
-        launcher, [serving(module, cases, rank) for rank in range(workers)], Path(tempfile.mkdtemp(dir=folder)) / "job"
-    )
-    with job:
-        job.code(0)
-    found = measured(job.output(0))
-    assert len(found) == len(cases), job.output(0)
-    return found
-
-
-def one_round(folder: str, cases: dict[str, Case]) -> dict[tuple[str, str], float]:
-    """Seconds a step, by trainer and case."""
-    seconds = {
-        ("dist_ptb, one worker", "fast"): measured(timed(serving("product", [cases["fast"]], 0)).output)[0]["seconds"]
-    }
-
-    def record(name: str, start: Any, launcher: str, module: str) -> None:
-        found = run(folder, start, launcher, module, list(cases.values()))
-        seconds.update({(name, case): own["seconds"] for case, own in zip(cases, found, strict=True)})
-
-    with Hosts("1gbit") as hosts:
+def step_milliseconds(folder: str, cases: dict[str, Case]) -> dict[tuple[str, str], float]:
+    """By trainer and case. A trainer that is given a case with several settings counts at its fastest."""
+    with Hosts("1gbit") as hosts, Turns(folder) as turns:
+        every, own = tuple(cases), list(cases.values())
+        turns.add(("dist_ptb, one worker", ("fast",)), Job, "TF_CONFIG", "product", [cases["fast"]], workers=1)
         for place, start in ("loopback", Job), ("1 Gbit/s", hosts.job):
             for engine, launcher in ("Horovod", "horovodrun"), ("`multi_worker`", "TF_CONFIG"):
-                record(f"dist_ptb on {engine}, {place}", start, launcher, "product")
-        record("PyTorch DDP, 1 Gbit/s", hosts.job, "TF_CONFIG", "pytorch")
+                turns.add((f"dist_ptb on {engine}, {place}", every), start, launcher, "product", own)
+        turns.add(("PyTorch DDP, 1 Gbit/s", every), hosts.job, "TF_CONFIG", "pytorch", own)
         for case, module, setting, choices in (
             ("fast", "stock_recipe", "compression", ("none", "fp16")),
             ("small", "stock_tensorflow", "kernel", ("xla", "block")),
         ):
-            found = run(folder, hosts.job, "horovodrun", module, [cases[case] | {setting: x} for x in choices])
-            seconds["Stock Horovod, 1 Gbit/s", case] = min(own["seconds"] for own in found)
-    return seconds
+            variants = [cases[case] | {setting: choice} for choice in choices]
+            turns.add(("Stock Horovod, 1 Gbit/s", (case,) * len(choices)), hosts.job, "horovodrun", module, variants)
+        medians = turns.medians(ROUNDS)
+    ms: dict[tuple[str, str], float] = {}
+    for (trainer, names), measures in medians.items():
+        for case, measure in zip(names, measures, strict=True):
+            ms[trainer, case] = min(1000 * measure["seconds"], ms.get((trainer, case), np.inf))
+    return ms
 
 
 def compare(folder: str, cases: dict[str, Case]) -> None:
-    rounds = [one_round(folder, cases) for _ in range(ROUNDS)]
-    ms = {key: 1000 * statistics.median(own[key] for own in rounds) for key in rounds[0]}
+    ms = step_milliseconds(folder, cases)
     rows = [
         [name, *(f"{ms[name, case]:.1f}" if (name, case) in ms else "" for case in cases)]
         for name in dict.fromkeys(name for name, _ in ms)
@@ -102,9 +70,10 @@ def compare(folder: str, cases: dict[str, Case]) -> None:
 def scale(folder: str, fast: Case, small: Case) -> None:
     brief = [case | {"warm_up": 2, "steps": 5} for case in (fast, small)]
     sent = {}
-    with Hosts() as hosts:
-        for workers in 1, 2, 4, 8:
-            sent[workers] = [own["bytes"] for own in run(folder, hosts.job, "horovodrun", "product", brief, workers)]
+    for workers in 1, 2, 4, 8:
+        with Hosts() as hosts, Turns(folder) as turns:
+            turns.add(workers, hosts.job, "horovodrun", "product", brief, workers)
+            sent[workers] = [own["bytes"] for own in turns.medians(3)[workers]]
     rows = [[name, *(f"{own[i] / 1e6:.2f}" for own in sent.values())] for i, name in enumerate(["Default", "`small`"])]
     publish("bytes sent", ["MB that each sends a step, by workers", *map(str, sent)], rows)
 

@@ -32,7 +32,7 @@ TRAINERS = {name: own for name, own in TRAINERS.items() if own[1]["precision"] i
 OURS = "dist_ptb, bfloat16" if HAS_BFLOAT16 else "dist_ptb"  # At the precision that it takes by default
 LIMITS = {precision: ("matrix_product", {"precision": precision}) for precision in PRECISIONS}
 SHAPES = {"hidden_size": (96, 1024), "batch_size": (4, 128), "num_steps": (10, 100)}
-ROUNDS, ROUND_SECONDS = 3, 0.6
+ROUNDS, ROUND_SECONDS, WHOLE_RUNS = 9, 0.6, 3
 Speeds = dict[str, float]
 
 
@@ -152,8 +152,8 @@ def main(folder: str) -> None:
     runs = {}
     for model in "quick", "fast":
         runs[model] = sorted(
-            (timed_training(folder, model=model) for _ in range(ROUNDS)), key=lambda run: run[0].seconds
-        )[1]
+            (timed_training(folder, model=model) for _ in range(WHOLE_RUNS)), key=lambda run: run[0].seconds
+        )[WHOLE_RUNS // 2]
     (quick_time, quick), (fast_time, fast) = runs.values()
     peer_epoch = PTB_WORDS / fastest_peer(speeds["small"])
 

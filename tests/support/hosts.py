@@ -1,5 +1,6 @@
 """Two network namespaces joined by one link, standing in for two hosts. Needs root and iproute2."""
 
+import itertools
 import json
 import os
 import shutil
@@ -20,6 +21,7 @@ def can_make_hosts():
 class Hosts:
     def __init__(self, rate=None):
         self.names, self.rate = [f"dist-ptb-{os.getpid()}-{index}" for index in range(2)], rate
+        self._ports = itertools.count(2222)
 
     def __enter__(self):
         try:
@@ -56,5 +58,5 @@ class Hosts:
         """Rank 0 runs on the first host, and the others on the second."""
         gloo = ["env", f"HOROVOD_GLOO_IFACE={LINK}", f"HOROVOD_GLOO_RENDEZVOUS_ADDR={ADDRESSES[0]}"]
         placed = [[*self.on(min(rank, 1)), *gloo, *line] for rank, line in enumerate(lines)]
-        addresses = [f"{ADDRESSES[min(rank, 1)]}:{2222 + rank}" for rank in range(len(lines))]
+        addresses = [f"{ADDRESSES[min(rank, 1)]}:{next(self._ports)}" for rank in range(len(lines))]
         return Job(launcher, placed, folder, addresses, prefix=self.on(0))

@@ -100,7 +100,7 @@ class Job:
 
     def __exit__(self, *_):
         for rank in range(self.size):
-            if self._note(rank, "pid") and not self._note(rank, "code"):
+            if self._note(rank, "pid") and not self.has_ended(rank):
                 with contextlib.suppress(ProcessLookupError):
                     self.send(rank, signal.SIGKILL)
         for launcher in self._launchers:
@@ -112,6 +112,9 @@ class Job:
 
     def send(self, rank, number):
         os.kill(self.pid(rank), number)
+
+    def has_ended(self, rank):
+        return bool(self._note(rank, "code"))
 
     def code(self, rank, seconds=300):
         return int(wait_until(lambda: self._note(rank, "code"), seconds))
