@@ -1,4 +1,4 @@
-"""The product beside its peers on one host: words a second, then time to a perplexity. Ten to twenty minutes."""
+"""The product beside its peers on one host: words a second, then time to a perplexity. About twenty minutes."""
 
 import json
 import math
