@@ -73,7 +73,9 @@ def test_sigterm_to_horovodrun_saves_and_prints_a_command_that_resumes(endless, 
 
 
 @each_launcher
-@pytest.mark.parametrize(("victim", "number"), [(1, signal.SIGKILL), thorough(0, signal.SIGKILL), (1, signal.SIGSTOP)])
+@pytest.mark.parametrize(
+    ("victim", "number"), [(1, signal.SIGKILL), thorough(0, signal.SIGKILL), thorough(1, signal.SIGSTOP)]
+)
 def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, launcher, victim, number):
     with Job(launcher, [endless] * 2, tmp_path / "job") as job:
         wait_for_training(run)
@@ -104,6 +106,7 @@ def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, launcher):
     assert saved_step(run) == 5
 
 
+@pytest.mark.thorough
 def test_a_full_disk_is_reported_by_every_worker_and_loses_nothing(endless, run, tmp_path):
     subprocess.run([*endless, "--max_steps=5"], check=True)
     limit = next(run.glob("checkpoints/*")).stat().st_size // 2
@@ -144,6 +147,7 @@ def test_a_worker_whose_peers_never_come_names_them_and_exits(endless, tmp_path,
     assert addresses[1] in job.output(0) and time.monotonic() - started > 3
 
 
+@pytest.mark.thorough
 def test_workers_that_have_met_need_no_name_server_and_no_proxy(endless, run, tmp_path):
     """Only Python can resolve these names, as if the name server had failed just after the meeting."""
     program = (

@@ -123,7 +123,8 @@ def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
     assert not same(mirrored_losses(settings, 3), expected)
 
 
-@pytest.mark.parametrize("launcher", ["horovodrun", thorough("TF_CONFIG")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
 def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
     """Each stops half-way and resumes, and must match one unbroken process."""
     short = {"max_steps": 16, "batch_size": 11}
@@ -151,7 +152,8 @@ def test_a_run_moves_between_engines(tiny, tiny_run, tmp_path):
     np.testing.assert_allclose(*curves, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("launcher", "workers"), [thorough("horovodrun", 3), ("TF_CONFIG", 2)])
+@pytest.mark.thorough
+@pytest.mark.parametrize(("launcher", "workers"), [("horovodrun", 3), ("TF_CONFIG", 2)])
 def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path, launcher, workers):
     sizes = {"hidden_size": 8, "batch_size": 7, "num_steps": 5, "towers": 2, "learning_rate": 0.3, "epochs": 0.1}
     settings = EXACT | sizes | {"model": "test", "data_path": str(corpus)}
@@ -168,7 +170,7 @@ def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path,
 
 
 @pytest.mark.skipif(not can_make_hosts(), reason="making network namespaces needs root and iproute2")
-@pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
+@pytest.mark.parametrize("launcher", ["horovodrun", thorough("TF_CONFIG")])
 def test_two_hosts_of_which_one_sees_the_run(tiny, tiny_run, tmp_path, launcher):
     (tmp_path / "disk").mkdir()
     settings = tiny | {"save_path": tmp_path / "disk" / "run"}
