@@ -53,6 +53,11 @@ def timed_training(folder: str | Path, launcher: tuple[str, ...] = (), **setting
     return timing, (json.loads(result.read_text()) if result.exists() else {}) | {"save_path": run}
 
 
+def serving(module: str) -> list[str]:
+    """The command that times one of `benchmarks.trainers`, in the environment that has its library."""
+    return [PEERS_PYTHON if module == "pytorch" else sys.executable, "-m", "benchmarks.trainers.serve", module]
+
+
 def publish(name: str, header: list[str], rows: list[list[Any]]) -> None:
     """Prints a table, and puts it between the docs' marks of that name."""
     table = "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])

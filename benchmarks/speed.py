@@ -4,13 +4,12 @@ import json
 import math
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from benchmarks.cases import flops_a_word, make_case, write_zipf_text
-from benchmarks.report import HAS_BFLOAT16, PEERS_PYTHON, PRECISIONS, RESULTS, publish, timed_training, verdict
+from benchmarks.report import HAS_BFLOAT16, PRECISIONS, RESULTS, publish, serving, timed_training, verdict
 from benchmarks.trainers.matrix_product import SIZE
 from dist_ptb import plots
 from dist_ptb.presets import PTB_WORDS
@@ -44,8 +43,7 @@ class Servers:
 
     def ask(self, name: str, request: Any) -> float:
         if name not in self._processes:
-            module = (TRAINERS | LIMITS)[name][0]
-            line = [PEERS_PYTHON if module == "pytorch" else sys.executable, "-m", "benchmarks.trainers.serve", module]
+            line = serving((TRAINERS | LIMITS)[name][0])
             self._processes[name] = subprocess.Popen(line, stdin=-1, stdout=-1, text=True, cwd=ROOT)
         print(json.dumps(request), file=self._processes[name].stdin, flush=True)
         return json.loads(self._processes[name].stdout.readline())["seconds"]

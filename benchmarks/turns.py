@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from benchmarks.report import PEERS_PYTHON
+from benchmarks.report import serving
 from tests.support.jobs import Job, wait_until
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -30,9 +30,8 @@ class Turns(ExitStack):
         self, name: Any, start: Callable[..., Job], launcher: str, module: str, cases: list[Case], workers: int = 2
     ) -> None:
         """Starts workers, each pinned to a core, and returns when they have warmed up."""
-        python = PEERS_PYTHON if module == "pytorch" else sys.executable
         patient = (case | {"settings": case["settings"] | {"peer_timeout": PATIENCE_SECONDS}} for case in cases)
-        serve = [python, "-m", "benchmarks.trainers.serve", module, *map(json.dumps, patient)]
+        serve = [*serving(module), *map(json.dumps, patient)]
         pinning = ["env", f"HOROVOD_GLOO_TIMEOUT_SECONDS={PATIENCE_SECONDS}", "taskset", "--cpu-list"]
         lines = [[*pinning, str(CORES[rank % len(CORES)]), *serve] for rank in range(workers)]
         job = self.enter_context(start(launcher, lines, Path(tempfile.mkdtemp(dir=self._folder)) / "job"))
