@@ -1,6 +1,6 @@
 """format_1/ was written by version 0.1.0 and must never be regenerated: every release has to open it.
 
-It is the run of SETTINGS on `generated_text(300)`, stopped at step 40 of 64.
+Each run was stopped part-way. The expected values are what that version gave, and went on to give.
 """
 
 import shutil
@@ -10,21 +10,39 @@ import pytest
 
 from dist_ptb.api import load, train
 from tests.support.jobs import losses
-from tests.support.samples import generated_text
+from tests.support.samples import PAIRS, SALES, generated_text
 
 STORED = Path(__file__).with_name("format_1")
-SETTINGS = {"hidden_size": 6, "embedding_size": 4, "vocab_size": 60, "batch_size": 8, "num_steps": 10, "epochs": 2.0}
+SIZES = {"hidden_size": 6, "embedding_size": 4, "epochs": 2.0}
 
 
-def test_it_scores_as_it_did():
-    assert load(STORED).evaluate() == pytest.approx(
-        {"perplexity": 7.67932, "words": 151, "unknown_words": 91}, rel=1e-4
-    )
+def resumed(name, folder, **settings):
+    run = shutil.copytree(STORED / name, folder / "run")
+    result = train(**settings, save_path=run)
+    assert losses(run)[: len(losses(STORED / name))] == losses(STORED / name)
+    return result, losses(run)[-1]
 
 
-def test_it_resumes(tmp_path):
+def test_the_language_model_scores_as_it_did():
+    expected = {"perplexity": 7.67932, "words": 151, "unknown_words": 91}
+    assert load(STORED / "language").evaluate() == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_language_model_resumes(tmp_path):
     (tmp_path / "text.txt").write_text(generated_text(300), encoding="utf-8")
-    run = shutil.copytree(STORED, tmp_path / "run")
-    result = train(**SETTINGS, data_path=tmp_path / "text.txt", save_path=run)
-    assert losses(run)[:4] == losses(STORED)
+    settings = SIZES | {"vocab_size": 60, "batch_size": 8, "num_steps": 10, "data_path": tmp_path / "text.txt"}
+    result, _ = resumed("language", tmp_path, **settings)
     assert result["test_perplexity"] == pytest.approx(7.5967, rel=1e-3)
+
+
+def test_the_translator_opens_and_resumes(tmp_path):
+    assert load(STORED / "translate").translate(["the cat sees the red door ."]) == [""]  # All it has learned so far
+    result, loss = resumed("translate", tmp_path, **PAIRS, **SIZES, vocab_size=300, batch_size=16, warmup_steps=2)
+    assert (result["valid_perplexity"], loss) == pytest.approx((27.115437, 3.815893), rel=1e-5)
+
+
+def test_the_forecaster_opens_and_resumes(tmp_path):
+    expected = [472.706424, 458.001816, 442.279517, 283.674307, 299.978098, 339.556032]
+    assert list(load(STORED / "forecast").forecast()["forecast"]) == pytest.approx(expected, rel=1e-5)
+    result, loss = resumed("forecast", tmp_path, **SALES, hidden_size=4, embedding_size=4, horizon=3, batch_size=8)
+    assert (result["test_mae"], loss) == pytest.approx((33.819367, 0.304193), rel=1e-5)
