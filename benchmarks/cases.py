@@ -1,33 +1,30 @@
 """A training case in a form that every trainer can read, peers in other environments included."""
 
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dist_ptb.data.corpus_cache import load_corpus
-from dist_ptb.data.windows import Windows
-from dist_ptb.data.word_sets import WordSets
-from dist_ptb.presets import configure
+from dist_ptb.tasks.language.corpus_cache import load_corpus
+from dist_ptb.tasks.language.settings import LanguageSettings
+from dist_ptb.tasks.language.windows import Windows
+from dist_ptb.tasks.language.word_sets import WordSets
 
 _BATCHES = 50
 
 
-def make_case(folder: str | Path, **settings: Any) -> dict[str, Any]:
+def make_case(folder: str | Path, file_name: str = "", **settings: Any) -> dict[str, Any]:
     """Peers get their batches and sampled words ready-made. The product makes its own as it goes."""
-    config = configure(settings)
+    config = LanguageSettings(**settings)
     corpus = load_corpus(config)
     windows = Windows(corpus.splits["train"], config.batch_size, config.num_steps)
-    batches = [windows[index] for index in range(windows.per_epoch)]
-    sets = WordSets(batches, corpus.counts, config.sampled_words)
-    words, places = zip(
-        *(sets.choose(ids, np.random.default_rng(i)) for i, ids in enumerate(batches[:_BATCHES])), strict=True
-    )
-    path = Path(tempfile.mkdtemp(dir=folder)) / "batches.npz"
-    np.savez(path, ids=batches[:_BATCHES], words=words, places=places, log_chance=sets.log_chance)
-    return asdict(config) | {
+    batches = [windows[index] for index in range(_BATCHES)]
+    sets = WordSets(windows, windows.per_epoch, corpus.counts, config.sampled_words)
+    words, places = zip(*(sets.choose(ids, np.random.default_rng(i)) for i, ids in enumerate(batches)), strict=True)
+    path = Path(folder) / file_name if file_name else Path(tempfile.mkdtemp(dir=folder)) / "batches.npz"
+    np.savez_compressed(path, ids=batches, words=words, places=places, log_chance=sets.log_chance)
+    return config.as_json() | {
         "settings": settings,
         "batches": str(path),
         "vocabulary": len(corpus.vocabulary),

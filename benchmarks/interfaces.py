@@ -13,9 +13,9 @@ import pandas as pd
 
 from benchmarks.cases import write_zipf_text
 from benchmarks.report import Timed, publish, timed, timed_training
-from dist_ptb.nn.cells import CELLS
-from tests.support.jobs import HOROVODRUN, QUICK_HOROVODRUN
-from tests.support.samples import generated_text
+from dist_ptb.nn.built_in_cells import CELLS
+from harness.jobs import HOROVODRUN, QUICK_HOROVODRUN
+from harness.samples import generated_text
 
 
 def write_inputs(folder: Path, scale: int) -> dict[str, Path]:
@@ -64,7 +64,7 @@ def main(folder: Path) -> None:
         training(cell, "text", cell=cell)
     training("`mirrored` × 2", "text", cpu_replicas=2)
     training("`horovodrun -np 2`", "text", (HOROVODRUN, "-np", "2"))
-    for strategy in "horovod", "multi_worker":
+    for strategy in "horovod", "ring":
         label = f"`dist-ptb horovodrun -np 2`, `{strategy}`"
         training(label, "text", (*QUICK_HOROVODRUN, "-np", "2"), strategy=strategy)
     training("translate", "pairs", task="translate", source="a", target="b")

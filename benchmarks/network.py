@@ -7,22 +7,28 @@ import numpy as np
 from benchmarks.cases import make_case
 from benchmarks.report import PRECISIONS, publish, verdict
 from benchmarks.turns import Case, Turns
-from tests.support.hosts import Hosts
-from tests.support.jobs import Job
+from harness.hosts import Hosts
+from harness.jobs import Job
 
 ROUNDS = 15
+ENGINES = {
+    "Horovod": ("horovodrun", "horovod"),
+    "`multi_worker`": ("TF_CONFIG", "multi_worker"),
+    "`ring`": ("TF_CONFIG", "ring"),
+}
 ASSUMED_GPU_STEP, ASSUMED_HOP = 0.005, 10e-6
 
 
 def step_milliseconds(folder: str, cases: dict[str, Case]) -> dict[tuple[str, str], float]:
     """By trainer and case. A trainer that is given a case with several settings counts at its fastest."""
     with Hosts("1gbit") as hosts, Turns(folder) as turns:
-        every, own = tuple(cases), list(cases.values())
+        every = tuple(cases)
         turns.add(("dist_ptb, one worker", ("fast",)), Job, "TF_CONFIG", "product", [cases["fast"]], workers=1)
         for place, start in ("loopback", Job), ("1 Gbit/s", hosts.job):
-            for engine, launcher in ("Horovod", "horovodrun"), ("`multi_worker`", "TF_CONFIG"):
-                turns.add((f"dist_ptb on {engine}, {place}", every), start, launcher, "product", own)
-        turns.add(("PyTorch DDP, 1 Gbit/s", every), hosts.job, "TF_CONFIG", "pytorch", own)
+            for engine, (launcher, strategy) in ENGINES.items():
+                chosen = [case | {"settings": case["settings"] | {"strategy": strategy}} for case in cases.values()]
+                turns.add((f"dist_ptb on {engine}, {place}", every), start, launcher, "product", chosen)
+        turns.add(("PyTorch DDP, 1 Gbit/s", every), hosts.job, "TF_CONFIG", "pytorch", list(cases.values()))
         for case, module, setting, choices in (
             ("fast", "stock_recipe", "compression", ("none", "fp16")),
             ("small", "stock_tensorflow", "kernel", ("xla", "block")),

@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.report import RESULTS, publish, timed_training
 from dist_ptb.store.run import Run
-from tests.support.jobs import HOROVODRUN
+from harness.jobs import HOROVODRUN
 
 # Each cell gets the width at which its recurrent layer has about as many weights as `quick`'s LSTM.
 _CELL_WIDTHS = {"lstm": 224, "gru": 266, "elman": 492, "jordan": 356}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dist_ptb.runtime import has_bfloat16_cpu
-from tests.support.jobs import ROOT, TRAIN, as_flags
+from benchmarks import tables
+from dist_ptb.system.resources import has_bfloat16_cpu
+from harness.jobs import ROOT, TRAIN, as_flags
 
 PEERS_PYTHON = os.environ.get("PEERS_PYTHON", str(ROOT / ".venv-peers/bin/python"))
 RESULTS = ROOT / "benchmarks/results"
@@ -59,14 +59,7 @@ def serving(module: str) -> list[str]:
 
 
 def publish(name: str, header: list[str], rows: list[list[Any]]) -> None:
-    """Prints a table, and puts it between the docs' marks of that name."""
-    table = "".join(f"| {' | '.join(map(str, row))} |\n" for row in [header, ["---"] * len(header), *rows])
-    print(table, flush=True)
-    marks = re.compile(rf"(<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
-    for page in set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / _OTHER_MACHINES_PAGE}:
-        text, count = marks.subn(lambda match: match[1] + table, page.read_text())
-        if count:
-            page.write_text(text)
+    tables.publish(name, header, rows, except_on=_OTHER_MACHINES_PAGE)
 
 
 def verdict(met: bool) -> str:

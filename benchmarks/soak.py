@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.report import publish
-from dist_ptb.files import PARTIAL
 from dist_ptb.store.run import Run
-from tests.support.jobs import TRAIN, as_flags, losses, wait_until
-from tests.support.samples import SMALL_NETWORK, generated_text
+from dist_ptb.system.files import PARTIAL
+from harness.jobs import TRAIN, as_flags, losses, wait_until
+from harness.samples import SMALL_NETWORK, generated_text
 
 KILLS = 50
 

@@ -2,19 +2,18 @@
 
 import json
 import math
-import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from benchmarks.cases import flops_a_word, make_case, write_zipf_text
-from benchmarks.report import HAS_BFLOAT16, PRECISIONS, RESULTS, publish, serving, timed_training, verdict
+from benchmarks.report import HAS_BFLOAT16, PRECISIONS, RESULTS, publish, timed_training, verdict
 from benchmarks.trainers.matrix_product import SIZE
-from dist_ptb import plots
-from dist_ptb.presets import PTB_WORDS
+from benchmarks.turns import race
 from dist_ptb.store.run import Run
-from tests.support.jobs import ROOT
+from dist_ptb.system import plots
+from dist_ptb.tasks.language.settings import PTB_WORDS
+from harness.jobs import ROOT
 
 F32, B16 = {"precision": "float32"}, {"precision": "bfloat16"}
 TRAINERS = {
@@ -27,38 +26,19 @@ TRAINERS = {
     "Keras, XLA, bfloat16": ("stock_tensorflow", B16 | {"kernel": "xla"}),
     "PyTorch, bfloat16": ("pytorch", B16),
 }
-TRAINERS = {name: own for name, own in TRAINERS.items() if own[1]["precision"] in PRECISIONS}
+TRAINERS = {name: trainer for name, trainer in TRAINERS.items() if trainer[1]["precision"] in PRECISIONS}
 OURS = "dist_ptb, bfloat16" if HAS_BFLOAT16 else "dist_ptb"  # At the precision that it takes by default
 LIMITS = {precision: ("matrix_product", {"precision": precision}) for precision in PRECISIONS}
 SHAPES = {"hidden_size": (96, 1024), "batch_size": (4, 128), "num_steps": (10, 100)}
-ROUNDS, ROUND_SECONDS, WHOLE_RUNS = 9, 0.6, 3
+WHOLE_RUNS = 3
 Speeds = dict[str, float]
 
 
-class Servers:
-    """One waiting process for each trainer, so that they can take turns on the same cores."""
-
-    def __init__(self) -> None:
-        self._processes: dict[str, subprocess.Popen[str]] = {}
-
-    def ask(self, name: str, request: Any) -> float:
-        if name not in self._processes:
-            line = serving((TRAINERS | LIMITS)[name][0])
-            self._processes[name] = subprocess.Popen(line, stdin=-1, stdout=-1, text=True, cwd=ROOT)
-        print(json.dumps(request), file=self._processes[name].stdin, flush=True)
-        return json.loads(self._processes[name].stdout.readline())["seconds"]
-
-    def race(self, case: dict[str, Any], names: list[str], multiple: int = 1) -> Speeds:
-        """Each trainer's median words a second, over rounds of a whole `multiple` of steps."""
-        first = {name: self.ask(name, case | (TRAINERS | LIMITS)[name][1] | {"warm_up": multiple}) for name in names}
-        steps = {name: multiple * math.ceil(ROUND_SECONDS / first[name] / multiple) for name in names}
-        rounds = [{name: self.ask(name, steps[name]) for name in names} for _ in range(ROUNDS)]
-        words = case["batch_size"] * case["num_steps"]
-        return {name: words / statistics.median(seconds[name] for seconds in rounds) for name in names}
-
-    def close(self) -> None:
-        for process in self._processes.values():
-            process.communicate()
+def words_a_second(folder: str, case: dict[str, Any], names: list[str], multiple: int = 1) -> Speeds:
+    """Each trainer's median, over rounds of a whole `multiple` of steps."""
+    known = TRAINERS | LIMITS
+    seconds = race(folder, {name: (known[name][0], case | known[name][1] | {"warm_up": multiple}) for name in names})
+    return {name: case["batch_size"] * case["num_steps"] / seconds[name] for name in names}
 
 
 def fastest_peer(speeds: Speeds, float32_only: bool = False) -> float:
@@ -66,15 +46,14 @@ def fastest_peer(speeds: Speeds, float32_only: bool = False) -> float:
 
 
 def measure_steps(folder: str) -> tuple[Speeds, dict[str, Speeds], dict[str, dict[str, float]]]:
-    servers = Servers()
-    limits = servers.race({"batch_size": 2 * SIZE**3, "num_steps": 1}, list(LIMITS))
+    limits = words_a_second(folder, {"batch_size": 2 * SIZE**3, "num_steps": 1, "settings": {}}, list(LIMITS))
     cases = {model: make_case(folder, model=model) for model in ("small", "medium", "large")}
-    speeds = {model: servers.race(case, list(TRAINERS)) for model, case in cases.items()}
+    speeds = {model: words_a_second(folder, case, list(TRAINERS)) for model, case in cases.items()}
     shares = {
         model: {
-            name: x * flops_a_word(cases[model]) / limits[TRAINERS[name][1]["precision"]] for name, x in own.items()
+            name: x * flops_a_word(cases[model]) / limits[TRAINERS[name][1]["precision"]] for name, x in rates.items()
         }
-        for model, own in speeds.items()
+        for model, rates in speeds.items()
     }
     rows = [
         [name, *(f"{speeds[model][name]:,.0f} ({shares[model][name]:.0%})" for model in cases)] for name in TRAINERS
@@ -93,24 +72,28 @@ def measure_steps(folder: str) -> tuple[Speeds, dict[str, Speeds], dict[str, dic
     shapes["A vocabulary of 50,000"] = {"data_path": str(text)}
     rows = []
     for label, settings in shapes.items():
-        own = servers.race(
-            make_case(folder, model="small", **settings), ["dist_ptb", "Keras, XLA", "BlockLSTM", "PyTorch"]
+        rates = words_a_second(
+            folder, make_case(folder, model="small", **settings), ["dist_ptb", "Keras, XLA", "BlockLSTM", "PyTorch"]
         )
-        peer = next(name for name, x in own.items() if x == fastest_peer(own))
+        peer = next(name for name, x in rates.items() if x == fastest_peer(rates))
         rows.append(
-            [label, f"{own['dist_ptb']:,.0f}", f"{own[peer]:,.0f} ({peer})", f"{own['dist_ptb'] / own[peer]:.2f}×"]
+            [
+                label,
+                f"{rates['dist_ptb']:,.0f}",
+                f"{rates[peer]:,.0f} ({peer})",
+                f"{rates['dist_ptb'] / rates[peer]:.2f}×",
+            ]
         )
     publish("other shapes", ["`small` with", "dist_ptb", "Fastest peer", "Ratio"], rows)
 
     names = [name for name, (module, _) in TRAINERS.items() if module != "stock_tensorflow"]
-    recipe = servers.race(make_case(folder), names, multiple=20)  # Muon's costly part comes every 20 steps.
+    recipe = words_a_second(folder, make_case(folder), names, multiple=20)  # Muon's costly part comes every 20 steps.
     publish("default recipe", names, [[f"{recipe[name]:,.0f}" for name in names]])
     best, case = json.loads((RESULTS / "best.json").read_text()), make_case(folder, model="best")
-    rate = servers.race(case, [OURS], multiple=20)[OURS]
+    rate = words_a_second(folder, case, [OURS], multiple=20)[OURS]
     minutes = best["steps"] * case["batch_size"] * case["num_steps"] / rate / 60
     row = [f"{best['test_perplexity']:.1f}", 75, f"{rate:,.0f}", f"{minutes:.0f}"]
     publish("best", ["Test perplexity", "Target", "Words a second", "Minutes of training at that rate"], [row])
-    servers.close()
     return recipe, speeds, shares
 
 
@@ -167,12 +150,12 @@ def main(folder: str) -> None:
             1.5,
         )
     ]
-    for model, own in speeds.items():
+    for model, rates in speeds.items():
         rows.append(
             ratio(
                 f"`{model}`, float32",
                 "The fastest float32 peer",
-                own["dist_ptb"] / fastest_peer(own, True),
+                rates["dist_ptb"] / fastest_peer(rates, True),
                 2 if model == "small" else 1.45,
             )
         )
@@ -181,7 +164,8 @@ def main(folder: str) -> None:
             rows[-1][4] = "met" if shares[model]["dist_ptb"] >= 0.85 else rows[-1][4]
     if HAS_BFLOAT16:
         rows += [
-            ratio(f"`{m}`, bfloat16", "The fastest peer", own[OURS] / fastest_peer(own), 2) for m, own in speeds.items()
+            ratio(f"`{m}`, bfloat16", "The fastest peer", rates[OURS] / fastest_peer(rates), 2)
+            for m, rates in speeds.items()
         ]
     what = f"`quick`: validation {quick['valid_perplexity']:.1f} in {quick_time.seconds:.1f} s"
     rows.append(

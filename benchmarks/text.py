@@ -13,9 +13,11 @@ import numpy as np
 from benchmarks.cases import write_zipf_text
 from benchmarks.report import publish, timed, timed_training
 from dist_ptb.api import load
-from dist_ptb.data import ptb
+from dist_ptb.tasks.language import ptb
 
-_ENCODE = "import sys, dist_ptb.data.corpus_cache as c; c.load_corpus(c.Config(data_path=sys.argv[1]))"
+_ENCODE = (
+    "import sys, dist_ptb.tasks.language.corpus_cache as c; c.load_corpus(c.LanguageSettings(data_path=sys.argv[1]))"
+)
 
 
 def corpora(folder: Path) -> None:
@@ -60,8 +62,8 @@ def in_keras(model: Any, jit: bool) -> tuple[Callable[..., Any], Callable[..., A
     import tensorflow as tf
 
     w, start = model.scorer.weights, model.scorer.start
-    lstm = keras.layers.LSTM(model.run.config.hidden_size, return_sequences=True, return_state=True)
-    lstm.build((None, None, model.run.config.width))
+    lstm = keras.layers.LSTM(model.settings.hidden_size, return_sequences=True, return_state=True)
+    lstm.build((None, None, model.settings.width))
     lstm.set_weights([w[f"layer0/{name}"].numpy() for name in ("input", "recurrent", "bias")])
     norm = keras.layers.LayerNormalization(epsilon=1e-5, center=False, scale=False)
     output = tf.transpose(w["embedding"])

@@ -13,11 +13,11 @@ import numpy as np
 
 from benchmarks.report import PEERS_PYTHON, PRECISIONS, publish, timed
 from benchmarks.text import fastest
-from benchmarks.trainers.product import make_stepper
+from benchmarks.trainers.product import make_loop
 from dist_ptb.api import load
-from dist_ptb.data.pairs import padded
 from dist_ptb.store.run import Run
-from tests.support.jobs import TRAIN, as_flags
+from dist_ptb.tasks.translation.lengths import padded
+from harness.jobs import TRAIN, as_flags
 
 STEPS = range(1, 41)
 
@@ -25,24 +25,24 @@ STEPS = range(1, 41)
 def main(data: str, path: str, flags: list[str], folder: Path) -> None:
     settings = {"task": "translate", "data_path": data, "source": "en", "target": "de"}
     timed([*TRAIN, *as_flags(settings), f"--save_path={path}", *flags])
-    run, stepper = Run(path), make_stepper(settings)
+    run, stepper = Run(path), make_loop(settings).stepper
     result, task, translator = run.result(), stepper.task, load(path)
     for _ in range(2):  # The first pass compiles.
         started = time.perf_counter()
-        training = sum(stepper(step, [False] * 3).terms for step in STEPS) / (time.perf_counter() - started)
+        training = sum(result.terms for result in stepper.run(STEPS)) / (time.perf_counter() - started)
     lines = [source for source, _ in task.splits["test"]]
     decoding = len(lines) / fastest(lambda: translator.translate(lines))
 
     sources = sorted(translator.subwords.encode(lines), key=len)
-    batches = [[side[:, (side >= 0).any(0)].tolist() for side in task.batch(step).rows.values()] for step in STEPS]
+    batches = [[side[:, (side >= 0).any(0)].tolist() for side in task.batch(step).values()] for step in STEPS]
     sources = [padded(own, len(own)).tolist() for at in range(0, len(sources), 64) if (own := sources[at : at + 64])]
     (folder / "data.json").write_text(
-        json.dumps({"batches": batches, "sources": sources, "dropout": run.config.dropout})
+        json.dumps({"batches": batches, "sources": sources, "dropout": run.record["dropout"]})
     )
     np.savez(folder / "weights.npz", **run.checkpoints.best().weights)
     files = folder / "weights.npz", folder / "data.json"
     peer = timed([PEERS_PYTHON, "-m", "benchmarks.trainers.pytorch_translator", *files, *PRECISIONS]).json()
-    threads = f"`--threads={run.config.threads}`" if run.config.threads else "all cores"
+    threads = f"`--threads={run.record['threads']}`" if run.record["threads"] else "all cores"
     bleu = f"{result['valid_bleu_tok_none']:.1f}, {result['test_bleu_tok_none']:.1f}"
     blanks = [""] * (len(peer) + 1)
     rows = [

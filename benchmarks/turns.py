@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.report import serving
-from tests.support.jobs import Job, wait_until
+from harness.jobs import Job, wait_until
 
 CORES = sorted(os.sched_getaffinity(0))
 PATIENCE_SECONDS = 3600  # A stopped job must not take its own wait for a lost peer.
@@ -29,11 +29,11 @@ class Turns(ExitStack):
     def add(
         self, name: Any, start: Callable[..., Job], launcher: str, module: str, cases: list[Case], workers: int = 2
     ) -> None:
-        """Starts workers, each pinned to a core, and returns when they have warmed up."""
+        """Starts workers, and returns when they have warmed up. Under a launcher, each is pinned to a core."""
         patient = (case | {"settings": case["settings"] | {"peer_timeout": PATIENCE_SECONDS}} for case in cases)
         serve = [*serving(module), *map(json.dumps, patient)]
         pinning = ["env", f"HOROVOD_GLOO_TIMEOUT_SECONDS={PATIENCE_SECONDS}", "taskset", "--cpu-list"]
-        lines = [[*pinning, str(CORES[rank % len(CORES)]), *serve] for rank in range(workers)]
+        lines = [[*pinning, str(CORES[rank % len(CORES)]), *serve] if launcher else serve for rank in range(workers)]
         job = self.enter_context(start(launcher, lines, Path(tempfile.mkdtemp(dir=self._folder)) / "job"))
         self._jobs[name] = job
         _stop_after(job, 1)
@@ -46,7 +46,7 @@ class Turns(ExitStack):
                 _stop_after(job, turn)
         return {
             name: [
-                {key: statistics.median(own[key] for own in case) for key in case[0]}
+                {key: statistics.median(turn[key] for turn in case) for key in case[0]}
                 for case in zip(*_turns(job, 0)[1:], strict=True)
             ]
             for name, job in self._jobs.items()
@@ -66,3 +66,11 @@ def _stop_after(job: Job, turns: int) -> None:
             sys.exit(job.output(rank))
     for rank in range(job.size):
         job.send(rank, signal.SIGSTOP)
+
+
+def race(folder: str, trainers: dict[str, tuple[str, Case]], rounds: int = 9) -> dict[str, float]:
+    """The median seconds of a step, for each trainer alone on all the cores."""
+    with Turns(folder) as turns:
+        for name, (module, case) in trainers.items():
+            turns.add(name, Job, "", module, [case], workers=1)
+        return {name: measures[0]["seconds"] for name, measures in turns.medians(rounds).items()}

@@ -7,17 +7,18 @@
   export      Write a SavedModel, the weights and the word vectors
   translate   Translate each line
   forecast    Forecast series
+  doctor      Check this machine's devices, or a whole job's
 
   install_horovod   Build Horovod into this environment
   horovodrun        Horovod's launcher, but quicker to start
 
-`dist-ptb COMMAND --help` lists a command's flags.
+`dist-ptb COMMAND --help` lists a command's flags, and `dist-ptb --version` prints the version.
 """
 
 import importlib
 import sys
 
-from dist_ptb import cli
+from dist_ptb.commands import cli
 from dist_ptb.errors import UserError
 
 COMMANDS = (
@@ -28,6 +29,7 @@ COMMANDS = (
     "export",
     "translate",
     "forecast",
+    "doctor",
     "install_horovod",
     "horovodrun",
 )
@@ -37,8 +39,12 @@ def dispatch() -> None:
     command = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
     if command in ("-h", "--help", "help"):
         print(__doc__, end="")
+    elif command == "--version":
+        from importlib import metadata
+
+        print(f"dist-ptb {metadata.version('dist-ptb')}")
     elif command in COMMANDS:
-        importlib.import_module(f"dist_ptb.{command}").main()
+        importlib.import_module(f"dist_ptb.commands.{command}").main()
     else:
         raise UserError(f"Unknown command {command!r}. The commands are {', '.join(COMMANDS)}.")
 

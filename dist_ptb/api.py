@@ -1,53 +1,107 @@
-"""The Python interface: `train` a run, and `load` one to use it."""
+"""The Python interface: `train` a run or `fit` a Keras model, and `load` a run to use it.
 
-from contextlib import ExitStack
-from dataclasses import replace
+`Cell`, `Task` and the names that go with it are for bringing your own.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dist_ptb.engines.launcher import read_launch, relay_termination
-from dist_ptb.files import pinned
-from dist_ptb.presets import configure
-from dist_ptb.runtime import start_tensorflow, usable_cores
-from dist_ptb.signals import Signals
+from dist_ptb.distributed.launchers import find_launcher
+from dist_ptb.distributed.worker import joined
+from dist_ptb.errors import UserError
+from dist_ptb.nn.cell import Cell
+from dist_ptb.settings.declaration import setting
+from dist_ptb.settings.trainer import ProcessSettings, Settings
 from dist_ptb.store.run import Run
-from dist_ptb.tasks import task_module
+from dist_ptb.system.runtime import import_tensorflow, prepare_environment, start_tensorflow
+from dist_ptb.tasks import listing
+from dist_ptb.tasks.base import Loss, Outcome, Shard, Task
+from dist_ptb.training import start as training
+from dist_ptb.training.request import Request, settings_of
+
+__all__ = ["Cell", "Loss", "Outcome", "Settings", "Shard", "Task", "check", "fit", "load", "setting", "start", "train"]
+
+with suppress(UserError):  # Training reports a launcher's faults.
+    prepare_environment(find_launcher().local_size)
+
+OnValidation = Callable[[dict[str, Any]], Any] | None
 
 
-def train(**settings: Any) -> dict[str, Any]:
+def train(*, data: Any = None, on_validation: OnValidation = None, **settings: Any) -> dict[str, Any]:
     """Trains or resumes a run. The settings are the flags of `dist_ptb.train`.
 
+    `data` stands for `data_path`: lines of text, sentence pairs or a DataFrame. `on_validation` is given each
+    validation's measures, on rank 0, and ends the run by returning True.
     Returns what result.json holds, and the run folder as `save_path`.
     """
-    given = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
-    config, launch = configure(given), read_launch()
-    if config.init_from:  # The command that resumes must name this run, not whichever is latest by then.
-        given["init_from"] = str(pinned(config.init_from))
-        config = replace(config, init_from=given["init_from"])
-    threads = config.threads or max(1, usable_cores() // launch.local_size)
-    command = ["python", "-m", "dist_ptb.train"]
-    with ExitStack() as stack:
-        signals = stack.enter_context(Signals())
-        if launch.launcher == "horovodrun":
-            stack.enter_context(relay_termination())
-            command = ["horovodrun", "-np", str(launch.size), *command]
-        start_tensorflow(threads, max(min(threads, 8), config.cpu_replicas))
-        # These import TensorFlow, which reads its environment once.
-        from dist_ptb.engines.group import Group
-        from dist_ptb.engines.selection import join
-        from dist_ptb.training.session import Session
-
-        group = stack.enter_context(Group(join(config, launch), config.peer_timeout, signals))
-        signals.defer()
-        return Session(config, given, group, threads, command).run()
+    return training.run(Request.checked(settings, data, on_validation))
 
 
-def load(run: str | Path, task: str | None = None) -> Any:
-    """The best checkpoint of a run, as a `LanguageModel`, a `Translator` or a `Forecaster`.
+def fit(
+    model: Any,
+    data: Any,
+    *,
+    validation_data: Any = None,
+    loss: Any = None,
+    loss_weights: Any = None,
+    metrics: Any = None,
+    weighted_metrics: Any = None,
+    sample_weight: Any = None,
+    on_validation: OnValidation = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Trains a Keras model, which then holds the best weights on every worker. Returns what `train` does.
 
-    With `task`, a run of any other task is refused.
+    `data` is `x`, `(x, y)` or `(x, y, sample_weight)`, each an array or a dictionary or tuple of them. It may also
+    be a function from the step to such a batch, given `steps_per_epoch`. The losses and metrics are those of
+    `model.compile`, and default to what the model was compiled with.
     """
-    opened = Run(run).require(task) if task else Run(run)
-    checkpoint = opened.checkpoints.best()
+    import_tensorflow()
+    from dist_ptb.tasks.keras.problem import Problem
+
+    objective = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics, "weighted_metrics": weighted_metrics}
+    problem = Problem(model, data, validation_data, sample_weight, objective)
+    return training.run(Request.checked(settings | {"task": "keras"}, problem, on_validation))
+
+
+def start(**settings: Any) -> int:
+    """Joins the other workers now, and returns this one's rank.
+
+    `train` and `fit` do it themselves. But once a program has built a model, TensorFlow's devices and threads
+    are fixed and NCCL between processes is out of reach, so on several GPUs call this first.
+    """
+    with joined(ProcessSettings(**settings), find_launcher()) as group:
+        return group.engine.rank
+
+
+def load(run: str | Path, task: Any = None, *, cell: Any = None, model: Any = None) -> Any:
+    """The best checkpoint of a run, as a `LanguageModel`, a `Translator`, a `Forecaster` or what its task makes.
+
+    A run never imports code, so give the `task` or `cell` if it is your own. With `task`, a run of any other is
+    refused. A Keras `model` is given the run's weights, and returned.
+    """
+    opened = Run(run)
+    task, settings = settings_of(opened, "keras" if model is not None else task, cell)
+    best = opened.checkpoints.best()
     start_tensorflow()
-    return task_module(opened.config.task, "model").load(opened, checkpoint)
+    if model is None:
+        return listing.task_class(task).load(opened, settings, best)
+    from dist_ptb.tasks.keras.variables import assign_weights
+
+    return assign_weights(model, best)
+
+
+def check(task: Any, *, data: Any = None, **settings: Any) -> dict[str, float]:
+    """Tells, in one process, whether splitting a task's rows changes its loss or its gradient.
+
+    If so, it raises an error that says what changed. Otherwise it returns the gaps, which are only rounding.
+    """
+    start_tensorflow()
+    from dist_ptb.training import check as checking
+
+    if not isinstance(task, Task):
+        request = Request.checked(settings | {"task": task}, data)
+        task = listing.task_class(task)(request.settings(None), request.data)
+    return checking.check(task)

@@ -11,10 +11,18 @@ class UserError(Failure):
     exit_code = 2
 
 
-class PeerLost(Failure):
-    """Another worker died or went silent. Starting again resumes."""
+class Diverged(Failure):
+    """Training gave no usable model. It may with a lower learning rate."""
+
+
+class TemporaryFailure(Failure):
+    """Something outside the job failed. Starting again resumes."""
 
     exit_code = 75
+
+
+class PeerLost(TemporaryFailure):
+    """Another worker died or went silent."""
 
 
 class Stopped(Failure):

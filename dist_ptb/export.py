@@ -1,17 +1,4 @@
-"""Usage: dist-ptb export RUN OUT
-
-Writes saved_model/, weights.safetensors, embeddings.txt (word2vec text) and vocab.txt into the folder OUT.
-"""
-
-from dist_ptb import cli
-
-
-def main() -> None:
-    (run, out), _ = cli.parse(__doc__, range(2, 3))
-    from dist_ptb.api import load
-
-    load(run, "language").export(out)
-
+from dist_ptb.commands import cli, export
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(export.main)

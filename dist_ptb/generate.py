@@ -1,35 +1,4 @@
-"""Usage: dist-ptb generate RUN [FLAGS]
-
-Prints the prompt, and text sampled from the model to go on from it.
-"""
-
-from dist_ptb import cli
-
-
-def main() -> None:
-    (run,), flags = cli.parse(
-        __doc__,
-        range(1, 2),
-        prompt=("", "The text to go on from."),
-        words=(100, "How many words to sample, counting each end of line."),
-        temperature=(1.0, "Lower is more cautious. 0 takes the likeliest word."),
-        top_k=(0, "Sample from this many likeliest words. 0: all."),
-        top_p=(1.0, "Sample from the likeliest words that make up this probability."),
-        seed=(-1, "Makes the text repeatable. -1: new text each time."),
-    )
-    from dist_ptb.api import load
-
-    model = load(run, "language")
-    sampling = {name: flags[name].value for name in ("temperature", "top_k", "top_p")}
-    pieces = model.generate_pieces(flags.prompt, flags.words, seed=None if flags.seed == -1 else flags.seed, **sampling)
-    last = next(pieces, "")
-    needs_space = flags.prompt[-1:].strip() and last[:1].strip() and model.run.config.tokens == "word"
-    print(flags.prompt, last, sep=" " if needs_space else "", end="")
-    for last in pieces:
-        print(last, end="", flush=True)
-    if not last.endswith("\n"):
-        print()
-
+from dist_ptb.commands import cli, generate
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(generate.main)

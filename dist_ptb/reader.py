@@ -5,14 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from dist_ptb.config import MAX_VOCABULARY, Config
-from dist_ptb.data.corpus_cache import load_corpus
-from dist_ptb.data.windows import Windows
+from dist_ptb.settings.recurrent import MAX_VOCABULARY
+from dist_ptb.tasks.language.corpus_cache import load_corpus
+from dist_ptb.tasks.language.settings import LanguageSettings
+from dist_ptb.tasks.language.windows import Windows
 
 
 def ptb_raw_data(data_path: str | Path | None = None) -> tuple[list[int], list[int], list[int], int]:
     """The training, validation and test ids, and the vocabulary's size. Default: the embedded PTB."""
-    corpus = load_corpus(Config(data_path=str(data_path or ""), vocab_size=MAX_VOCABULARY, min_count=1))
+    corpus = load_corpus(LanguageSettings(data_path=str(data_path or ""), vocab_size=MAX_VOCABULARY, min_count=1))
     train, valid, test = (corpus.splits[split].tolist() for split in ("train", "valid", "test"))
     return train, valid, test, len(corpus.vocabulary)
 

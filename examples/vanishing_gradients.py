@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb import plots
+from dist_ptb.system import plots
 from dist_ptb.api import load, train
 from dist_ptb.nn.layers import look_up
 from dist_ptb.nn.softmax import softmax_loss
@@ -23,8 +23,8 @@ def gradient_sizes(cell: str, ids: np.ndarray) -> np.ndarray:
     """For ids [time, rows]: the median size of the last word's gradient at each earlier input, nearest first."""
     with tempfile.TemporaryDirectory() as folder:
         scorer = load(train(model="quick", cell=cell, epochs=0.5, save_path=folder)["save_path"]).scorer
-    weights, (stack,) = scorer.weights, scorer.streams.network.towers
-    inputs = look_up(weights["embedding"], ids[:-1], normalised=stack.config.width)
+    weights, (stack,) = scorer.weights, scorer.network.towers
+    inputs = look_up(weights["embedding"], ids[:-1], normalised=stack.settings.width)
     with tf.GradientTape() as tape:
         tape.watch(inputs)
         outputs, _ = stack(weights, inputs, stack.zero_state(ROWS), None)

@@ -3,7 +3,7 @@
 #
 # Trains on all of this host's GPUs, in one process.
 #
-#   --gpus LIST    Only these, numbered as in `nvidia-smi -L`. Default: CUDA_VISIBLE_DEVICES, or all.
+#   --gpus LIST    Only these on each host, as `nvidia-smi -L` numbers them. Default: CUDA_VISIBLE_DEVICES, or all.
 #   --hosts LIST   Several hosts through horovodrun, with one process a GPU. Each needs SSH without a
 #                  password, and the environment, this folder and the corpus at the same paths.
 #
@@ -24,7 +24,9 @@ expect --hosts "$hosts" "$host(,$host)*" "a list such as one:4,two:4"
 if [[ $hosts ]]; then
     workers=0
     for host in ${hosts//,/ }; do ((workers += ${host#*:})); done
-    train_on "$hosts" "$workers" "${flags[@]}"
+    # horovodrun passes every variable to other hosts except this one.
+    [[ -z ${CUDA_VISIBLE_DEVICES-} ]] || each_worker=(env "CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES")
+    train_on "$hosts" "$workers" --require_gpu "${flags[@]}"
 fi
 
 count=$(nvidia-smi -L 2>/dev/null | grep -c '^GPU ' || true)

@@ -1,16 +1,20 @@
+import json
 import os
 
 import pytest
 from hypothesis import settings
 
 from dist_ptb.api import train
-from dist_ptb.runtime import start_tensorflow
-from tests.support.samples import SMALL_NETWORK, generated_text
+from dist_ptb.store.metrics import parse_metrics
+from dist_ptb.system.runtime import start_tensorflow
+from harness.samples import SMALL_NETWORK, generated_text
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
-os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The tolerances here are a CPU's.
+# This process, and the workers that it starts, stay on the CPU. The tests marked `gpu` give theirs this back.
+os.environ.setdefault("GPU_TEST_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 start_tensorflow()
 import tensorflow as tf  # noqa: E402
 
@@ -43,3 +47,22 @@ def tiny_run(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny") / "run"
     train(**tiny, save_path=folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def alone(tmp_path_factory):
+    """Gives one process's losses for some settings."""
+    known = {}
+
+    def records(settings):
+        if (key := json.dumps(settings)) not in known:
+            folder = tmp_path_factory.mktemp("alone")
+            train(**settings, save_path=folder, threads=1)
+            known[key] = parse_metrics((folder / "metrics.jsonl").read_bytes())
+        return known[key]
+
+    def losses(settings):
+        return [record["loss"] for record in records(settings)]
+
+    losses.records = records
+    return losses

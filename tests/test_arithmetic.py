@@ -3,34 +3,27 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dist_ptb.engines.base import Engine
 from dist_ptb.nn.compiled import flat, graph
 from dist_ptb.nn.dropout import Noise, dropout
+from dist_ptb.nn.scan import scan
 from dist_ptb.nn.softmax import log_probability, softmax_loss
-from dist_ptb.presets import configure
-from dist_ptb.tasks.base import Lane
 from dist_ptb.tasks.language.network import Network
-from dist_ptb.tasks.language.task import create
+from dist_ptb.tasks.sparse import SparseShard
 from dist_ptb.training.messages import Layout
-from dist_ptb.training.optimizers import Muon
+from dist_ptb.training.optimizers import AdamW, Muon
 from dist_ptb.training.schedule import learning_rate
-from dist_ptb.training.step import Stepper
+from dist_ptb.training.snapshots import whole_weights
 from tests.support import reference
-
-SINGLE = Engine("single", ["/device:CPU:0"])
-
-
-def make_task(**settings):
-    return create(configure(settings), settings)
+from tests.support.steps import make_settings, make_stepper, make_task
 
 
 @pytest.mark.parametrize(("cell", "tied"), [("lstm", 0), ("lstm", 1), ("gru", 1), ("elman", 0), ("jordan", 1)])
 def test_loss_state_and_gradients(cell, tied):
     sizes = {"hidden_size": 4, "embedding_size": 3, "num_layers": 2, "init_scale": 0.7}
-    config, random = configure({"cell": cell, "tied": bool(tied), **sizes}), np.random.default_rng(0)
+    config, random = make_settings(**{"cell": cell, "tied": bool(tied), **sizes}), np.random.default_rng(0)
     network = Network(config)
     weights = network.initial_weights(random, np.ones(7))
     weights |= {f"state{part}": random.normal(size=(2, 4)).astype("f") for part in range(network.state_parts)}
@@ -92,34 +85,34 @@ def test_log_probabilities_hold_for_logits_far_past_the_range_of_exp(seed, scale
 
 @pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16, tf.float16])
 def test_a_message_carries_float32_numbers_exactly(dtype):
-    layout = Layout({"a": (2, 3), "b": (1,)}, 3, dtype)
+    layout = Layout({"a": (2, 3), "b": (1,)}, tuple("wxyz"), 3, dtype)
     numbers = np.array([[1e9 + 64, 1 / 3, 0, np.nan], [0, 1e-9, 1, 0], [0, 0, 1, 0]], "f")
     gradients = {"a": tf.reshape(tf.range(6.0), [2, 3]), "b": tf.ones(1)}
-    found, sums = layout.unpack(sum(layout.pack(gradients, own, index) for index, own in enumerate(numbers)))
-    np.testing.assert_array_equal(sums, numbers.sum(0))
+    vectors = (layout.pack(gradients, dict(zip("wxyz", row, strict=True)), index) for index, row in enumerate(numbers))
+    found, sums = layout.unpack(sum(vectors))
+    np.testing.assert_array_equal(list(sums.values()), numbers.sum(0))
     np.testing.assert_array_equal(found["a"], 3 * gradients["a"])
 
 
 def test_two_steps_of_the_tutorials_recipe(corpus):
     """Summed over the window, averaged over rows, repeated words merged, clipped, and the state carried."""
     task = make_task(model="test", data_path=str(corpus), vocab_size=12, batch_size=3, num_steps=4, init_scale=0.5)
-    stepper = Stepper(task, SINGLE, tf.float32, lanes=2)
-    stepper.trace()
+    stepper = make_stepper(task)
     weights, state = task.initial_weights(), np.zeros((2, 3, 2))
     for step in 1, 2:
         ids = task.windows[step - 1].T
 
         def run(weights, ids=ids, state=state):
-            return reference.nats(task.config, weights, ids[:-1], ids[1:], state)
+            return reference.nats(task.settings, weights, ids[:-1], ids[1:], state)
 
         loss, state = run(weights)
         gradients = reference.gradients(lambda own: run(own)[0] / 3, weights)
         norm = np.sqrt(sum((gradient**2).sum() for gradient in gradients.values()))
-        assert norm > task.config.max_grad_norm
+        assert norm > task.settings.max_grad_norm
         weights = {name: array - gradients[name] / norm for name, array in weights.items()}
-        result = stepper(step, [False] * 3)
+        (result,) = stepper.run(range(step, step + 1))
         assert (result.loss, result.grad_norm) == pytest.approx((loss / 12, norm), rel=1e-4)
-    for name, found in stepper.weights(np.asarray).items():
+    for name, found in whole_weights(stepper, np.asarray).items():
         np.testing.assert_allclose(found, weights[name], atol=1e-5)
 
 
@@ -132,7 +125,7 @@ def test_two_steps_of_the_tutorials_recipe(corpus):
     ],
 )
 def test_the_tutorials_sizes_and_rates(model, parameters, rates):
-    config = configure({"model": model})
+    config = make_settings(**{"model": model})
     weights = Network(config).initial_weights(np.random.default_rng(0), np.ones(10_000))
     assert sum(array.size for array in weights.values()) == parameters
     assert {epoch: learning_rate(config, 10 * epoch, 10, 999) for epoch in rates} == pytest.approx(rates)
@@ -141,11 +134,66 @@ def test_the_tutorials_sizes_and_rates(model, parameters, rates):
 @pytest.mark.parametrize(("rows", "window"), [(1, 50), (7, 3)])
 def test_a_uniform_model_has_the_vocabularys_perplexity(corpus, rows, window):
     task = make_task(model="test", data_path=str(corpus), batch_size=rows, num_steps=window)
-    zeros = {name: tf.zeros_like(array) for name, array in task.initial_weights().items()}
-    for workers in 1, 3:
-        loss, count = np.sum([task.validate(zeros, worker, workers) for worker in range(workers)], axis=0)
-        assert count == len(task.corpus.splits["valid"])
-        assert np.exp(loss / count) == pytest.approx(len(task.corpus.vocabulary), rel=1e-5)
+    sums = task.validate({name: tf.zeros_like(array) for name, array in task.initial_weights().items()}, 0, 1)
+    assert np.exp(sums["loss"] / sums["count"]) == pytest.approx(len(task.corpus.vocabulary), rel=1e-5)
+
+
+@pytest.mark.parametrize("workers", [1, 3, 23])
+def test_validation_scores_every_word_once_in_20_rows(tiny, workers):
+    task = make_task(**tiny, init_scale=0.5)
+    weights, ids = task.initial_weights(), task.corpus.splits["valid"]
+    inputs, length = np.array([task.corpus.vocabulary.end, *ids[:-1]]), -(-len(ids) // 20)
+    rows = (slice(start, start + length) for start in range(0, len(ids), length))
+    zeros = np.zeros((2, 1, 24))
+    expected = sum(reference.nats(task.settings, weights, inputs[r, None], ids[r, None], zeros)[0] for r in rows)
+    sums = [task.validate(tf.nest.map_structure(tf.constant, weights), rank, workers) for rank in range(workers)]
+    assert sum(part["count"] for part in sums) == len(ids)
+    assert sum(part["loss"] for part in sums) == pytest.approx(expected, rel=1e-5)
+
+
+def test_steps_of_the_default_recipe(corpus):
+    """The sampled softmax, clipping, RMSProp on the touched rows, and Muon with its kept whitener."""
+    sizes = {"hidden_size": 3, "embedding_size": 4, "batch_size": 2, "num_steps": 3, "sampled_words": 5}
+    rules = {"dropout": 0.0, "init_scale": 0.5, "max_grad_norm": 0.1, "learning_rate": 0.05, "warmup_steps": 2}
+    task = make_task(data_path=str(corpus), **sizes, **rules)
+    stepper = make_stepper(task)
+    expected = reference.DefaultRecipe(task.settings, task.initial_weights(), task.word_sets.log_chance)
+    for step in range(1, 7):
+        rows, touched = task.sparse_batch(step)
+        assert len(touched["embedding"]) < len(task.corpus.vocabulary)
+        loss, norm = expected.step(step, 0.05 * min(step / 2, 1), touched["embedding"], rows["inputs"], rows["targets"])
+        (result,) = stepper.run(range(step, step + 1))
+        assert (result.loss, result.grad_norm) == pytest.approx((loss, norm), rel=2e-4)
+    for name, found in whole_weights(stepper, np.asarray).items():
+        np.testing.assert_allclose(found, expected.weights[name], atol=2e-4, err_msg=name)
+
+
+def test_adamw_is_keras_adamw():
+    import keras
+
+    random = np.random.default_rng(0)
+    weight, rule = random.normal(size=(3, 4)).astype("f"), AdamW(0.1)
+    variable, slots = keras.Variable(weight), rule.slots((3, 4))
+    optimizer = keras.optimizers.AdamW(0.01, weight_decay=0.1, epsilon=1e-8)
+    for step in range(1, 9):
+        gradient = random.normal(size=(3, 4)).astype("f")
+        direction, slots = rule.direction(gradient, slots, float(step))
+        weight = weight * (1 - 0.01 * rule.decay) - 0.01 * direction
+        optimizer.apply([tf.constant(gradient)], [variable])
+    np.testing.assert_allclose(weight, variable.numpy(), atol=1e-5)
+
+
+@given(st.integers(1, 14), st.integers(2, 5), st.booleans())
+@settings(max_examples=12)
+def test_a_scan_gives_one_result_however_it_is_unrolled(length, unrolled, reverse):
+    window = np.arange(2.0 * length, dtype="f").reshape(length, 2)
+    last, found = scan(
+        lambda total, x: (total / 2 + x, {"seen": total}), tf.ones(2), tf.constant(window), unrolled, reverse
+    )
+    total, expected = np.ones(2), np.zeros((length, 2))
+    for time in range(length)[:: -1 if reverse else 1]:
+        expected[time], total = total, total / 2 + window[time]
+    np.testing.assert_allclose([last, *found["seen"]], [total, *expected], rtol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(16, 64), (64, 16)])
@@ -171,34 +219,21 @@ def test_dropout_is_fair_and_follows_the_global_row():
         assert abs(np.corrcoef(whole.ravel(), other.ravel())[0, 1]) < 0.02
 
 
-def run_steps(task, dtype, steps, compile_whole=False, prepare=lambda stepper: None):
-    stepper = Stepper(task, SINGLE, dtype, 1)
-    stepper.compile_whole = compile_whole
-    prepare(stepper)
-    stepper.trace()
-    return [stepper(step, [False] * 3) for step in range(1, steps + 1)], stepper
-
-
-@pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
-def test_16_bits_follow_float32_when_compiled_whole_as_on_a_gpu(tiny, dtype):
-    task = make_task(**tiny)
-    found, expected = run_steps(task, dtype, 25, compile_whole=True)[0], run_steps(task, tf.float32, 25)[0]
-    assert [result.loss for result in found] == pytest.approx([result.loss for result in expected], rel=0.01)
-
-
 def test_float16_skips_a_step_that_overflows(tiny):
     task = make_task(**tiny)
-    (result,), stepper = run_steps(task, tf.float16, 1, prepare=lambda s: s.replicas[0].loss_scale.assign(2.0**20))
-    assert not np.isfinite(result.grad_norm)
-    assert stepper.replicas[0].loss_scale.numpy() == 2.0**19
+    stepper = make_stepper(task, dtype=tf.float16)
+    loss_scale = stepper.replicas[0].carried.loss_scale
+    loss_scale.assign(2.0**20)
+    assert not np.isfinite(stepper.run(range(1, 2))[0].grad_norm)
+    assert loss_scale.numpy() == 2.0**19
     for name, array in task.initial_weights().items():
-        assert (stepper.weights(np.asarray)[name].numpy() == array).all()
+        assert (whole_weights(stepper, np.asarray)[name].numpy() == array).all()
 
 
 def test_towers_average_the_logits_of_networks_that_learn_alone(tiny):
-    settings = tiny | {"dropout": 0.0, "sampled_words": 0, "init_scale": 0.3}
-    pair, one = make_task(**settings, towers=2), make_task(**settings)
-    weights, rows = pair.initial_weights(), pair.batch(1).rows
+    given = tiny | {"dropout": 0.0, "sampled_words": 0, "init_scale": 0.3}
+    pair, one = make_task(**given, towers=2), make_task(**given)
+    weights, rows = pair.initial_weights(), pair.sparse_batch(1)[0]
     first = {name: weights[name] for name in one.initial_weights()} | {"embedding": weights["embedding"][:, :16]}
     second = {name: weights.get(f"tower1/{name}", weights[name]) for name in first}
     second["embedding"] = weights["embedding"][:, 16:]
@@ -207,7 +242,7 @@ def test_towers_average_the_logits_of_networks_that_learn_alone(tiny):
         tensors = tf.nest.map_structure(tf.constant, arrays)
         with tf.GradientTape() as tape:
             tape.watch(tensors)
-            loss, _ = task.loss(tensors, Lane(rows, {}, task.network.zero_state(11), None, rows, None))
+            loss = task.loss(tensors, SparseShard(rows, task.state_for(11))).total
         return loss.numpy(), tape.gradient(loss, tensors)
 
     (loss, gradients), *alone = map(loss_and_gradients, [pair, one, one], [weights, first, second])
@@ -216,7 +251,8 @@ def test_towers_average_the_logits_of_networks_that_learn_alone(tiny):
 
     ids = rows["inputs"][:, 0]
     mean = (
-        sum(reference.log_probabilities(one.config, w, [ids], np.zeros((2, 11, 24)))[0][0] for w in (first, second)) / 2
+        sum(reference.log_probabilities(one.settings, w, [ids], np.zeros((2, 11, 24)))[0][0] for w in (first, second))
+        / 2
     )
     logits, _ = pair.network.next_logits(weights, ids, pair.network.zero_state(11))
     np.testing.assert_allclose(tf.nn.log_softmax(logits), tf.nn.log_softmax(mean), atol=1e-4)

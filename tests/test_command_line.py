@@ -3,15 +3,16 @@ import os
 import pty
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
 from dist_ptb.__main__ import COMMANDS
-from dist_ptb.engines.launcher import Launch, read_launch
+from dist_ptb.distributed.launchers import Launcher, TfConfig, find_launcher
 from dist_ptb.errors import UserError
-from dist_ptb.runtime import usable_cores
-from tests.support.jobs import TRAIN, as_flags, command, tf_config
+from dist_ptb.system.resources import usable_cores, usable_memory
+from harness.jobs import TRAIN, as_flags, command, tf_config
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -33,6 +34,17 @@ def test_help_does_not_import_tensorflow(name):
         ("train stray", "stray"),
         ("train --data_path=missing", "missing"),
         ("train --num_gpus=2", "sees 0"),
+        ("train --require_gpu", "sees 0"),
+        ("train --horizon=3", "--horizon is a setting of --task=forecast, not of --task=language"),
+        ("train --task=forecast --towers=2", "--task=language, not"),
+        ("train --task=nothing", "MODULE:NAME"),
+        ("train --task=absent:Task", "Cannot import"),
+        ("train --cell=os:getcwd", "not an api.Cell"),
+        ("train --save_path=s3://bucket/run", "s3:// is not supported"),
+        ("train --data_path=https://host/text", "URL"),
+        ("train --init_from=gs://bucket/run", "URL"),
+        ("export run gs://bucket/model", "gs:// is not supported"),
+        ("evaluate s3://bucket/run", "URL"),
         ("score", "Missing argument"),
         ("score missing", "not a whole run folder"),
     ],
@@ -70,9 +82,9 @@ def test_a_terminal_gets_a_bar(tiny, tmp_path):
 def test_a_calling_program_still_gets_keras_and_all_of_horovod():
     program = """
 import gc, os, sys
-from dist_ptb.runtime import start_tensorflow
+from dist_ptb.system.runtime import start_tensorflow
 start_tensorflow()
-from dist_ptb.engines.horovod import has_nccl
+from dist_ptb.distributed.horovod import has_nccl
 has_nccl()
 assert "keras" not in sys.modules and "TF_USE_LEGACY_KERAS" not in os.environ and gc.isenabled()
 from tensorflow.keras import layers
@@ -84,18 +96,18 @@ assert tf.keras.layers.Dense(3)(tf.ones((1, 2))).shape == (1, 3)
 
 
 def test_launchers():
-    assert read_launch({"SLURM_NTASKS": "4"}) == Launch()  # A lone batch script
+    assert find_launcher({"SLURM_NTASKS": "4"}) == Launcher()  # A lone batch script
     for variable in "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS":
         with pytest.raises(UserError, match="horovodrun"):
-            read_launch({variable: "4"})
+            find_launcher({variable: "4"})
     addresses = ["a:1", "b:1", "b:2"]
-    launch = read_launch({"TF_CONFIG": tf_config(addresses, 2), "SLURM_STEP_NUM_TASKS": "3"})
-    assert launch == Launch("TF_CONFIG", 2, 3, 1, 2, tuple(addresses))
+    launch = find_launcher({"TF_CONFIG": tf_config(addresses, 2), "SLURM_STEP_NUM_TASKS": "3"})
+    assert launch == TfConfig(2, 3, 1, 2, tuple(addresses))
     with_chief = {"cluster": {"worker": ["b:1"], "chief": ["a:1"]}, "task": {"type": "worker", "index": 0}}
-    assert read_launch({"TF_CONFIG": json.dumps(with_chief)}).rank == 1
+    assert find_launcher({"TF_CONFIG": json.dumps(with_chief)}).rank == 1
     for broken in "{", "[1]", tf_config(addresses, 3), tf_config(["a"], 0), tf_config(["a:1", "a:1"], 0):
         with pytest.raises(UserError, match="TF_CONFIG"):
-            read_launch({"TF_CONFIG": broken})
+            find_launcher({"TF_CONFIG": broken})
 
 
 @pytest.mark.parametrize(
@@ -113,3 +125,24 @@ def test_threads_follow_a_cgroups_limit(tmp_path, monkeypatch, membership, files
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert usable_cores(tmp_path, tmp_path / "own") == 1
+
+
+@pytest.mark.parametrize(
+    ("membership", "name"), [("0::/pod", "pod/memory.max"), ("3:memory:/", "memory/memory.limit_in_bytes")]
+)
+def test_memory_follows_a_cgroups_limit(tmp_path, membership, name):
+    (tmp_path / "own").write_text(membership)
+    (tmp_path / name).parent.mkdir()
+    (tmp_path / name).write_text("123456\n")
+    assert usable_memory(tmp_path, tmp_path / "own") == 123456
+
+
+def test_help_shows_the_trainers_flags_and_the_chosen_tasks():
+    language, forecast = (command("train", *flags, "--help").stdout for flags in ([], ["--task=forecast"]))
+    assert "--towers=" in language and "--horizon=" not in language and "--batch_size=32" in language
+    assert "--horizon=" in forecast and "--towers=" not in forecast and "--batch_size=96" in forecast
+
+
+def test_version():
+    done = subprocess.run([sys.executable, "-m", "dist_ptb", "--version"], capture_output=True, text=True, check=True)
+    assert done.stdout == f"dist-ptb {metadata.version('dist-ptb')}\n"

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from benchmarks import report
+from benchmarks import tables
 from dist_ptb import api
 from dist_ptb.__main__ import dispatch
-from tests.support.jobs import ROOT
-from tests.support.samples import generated_text
+from harness.jobs import ROOT
+from harness.samples import generated_text
 
 SHORT = {"hidden_size": 8, "embedding_size": 8, "epochs": 0.05}
 _BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.S)
@@ -50,7 +50,7 @@ def test_a_benchmark_fills_its_own_table_and_nothing_else(tmp_path, monkeypatch)
     (tmp_path / "docs").mkdir()
     page, rest = tmp_path / "docs/page.md", "<!-- end -->\nProse\n<!-- two -->\n<!-- end -->\n"
     page.write_text("<!-- one -->\n" + rest)
-    monkeypatch.setattr(report, "ROOT", tmp_path)
+    monkeypatch.setattr(tables, "DOCS", tmp_path / "docs")
     for value in 1, 2:
-        report.publish("one", ["x"], [[value]])
+        tables.publish("one", ["x"], [[value]])
         assert page.read_text() == f"<!-- one -->\n| x |\n| --- |\n| {value} |\n" + rest

@@ -12,10 +12,12 @@ import psutil
 import pytest
 
 from dist_ptb.store.run import Run
-from tests.support.hosts import LINK, Hosts, can_make_hosts
-from tests.support.jobs import HOROVODRUN, TRAIN, Job, as_flags, free_addresses, losses, thorough, wait_until
+from harness.hosts import LINK, Hosts
+from harness.jobs import HOROVODRUN, TRAIN, Job, as_flags, free_addresses, losses, wait_until
+from tests.support.marks import needs_hosts, thorough
 
-each_launcher = pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
+ENGINES = {"horovod": "horovodrun", "multi_worker": "TF_CONFIG", "ring": "TF_CONFIG"}
+each_engine = pytest.mark.parametrize("engine", ENGINES)
 
 
 @pytest.fixture
@@ -28,6 +30,10 @@ def endless(tiny, run):
     return [*TRAIN, *as_flags(tiny | {"epochs": 300, "save_path": run, "peer_timeout": 5})]
 
 
+def pair(engine, line, folder):
+    return Job(ENGINES[engine], [[*line, f"--strategy={engine}"]] * 2, folder / "job")
+
+
 def wait_for_training(run):
     wait_until(lambda: len(losses(run)) > 10)
 
@@ -36,9 +42,17 @@ def saved_step(run):
     return Run(run).checkpoints.newest().progress.step
 
 
-@pytest.mark.parametrize(("launcher", "number"), [("horovodrun", signal.SIGINT), ("TF_CONFIG", signal.SIGTERM)])
-def test_a_signal_to_one_worker_stops_all_at_one_step(endless, run, tmp_path, launcher, number):
-    with Job(launcher, [endless] * 2, tmp_path / "job") as job:
+@pytest.mark.parametrize(
+    ("engine", "number"),
+    [
+        ("horovod", signal.SIGINT),
+        ("multi_worker", signal.SIGTERM),
+        ("ring", signal.SIGHUP),
+        thorough("horovod", signal.SIGUSR1),
+    ],
+)
+def test_a_signal_to_one_worker_stops_all_at_one_step(endless, run, tmp_path, engine, number):
+    with pair(engine, endless, tmp_path) as job:
         wait_for_training(run)
         job.send(1, number)
         assert job.codes() == [128 + number] * 2
@@ -67,42 +81,45 @@ def test_sigterm_to_horovodrun_saves_and_prints_a_command_that_resumes(endless, 
         output = launcher.communicate(timeout=60)[0]
     step = saved_step(run)
     assert step == len(losses(run))
-    resume = shlex.split(re.search("To resume: horovodrun -np 2 python (.*)", output)[1])
-    subprocess.run([sys.executable, *resume, f"--max_steps={step + 3}"], check=True)
+    resume = shlex.split(re.search("To resume: (.*horovodrun -np 2 .*)", output)[1])
+    subprocess.run([*resume, f"--max_steps={step + 3}"], check=True)
     assert len(losses(run)) == step + 3
 
 
-@each_launcher
+@each_engine
 @pytest.mark.parametrize(
     ("victim", "number"), [(1, signal.SIGKILL), thorough(0, signal.SIGKILL), thorough(1, signal.SIGSTOP)]
 )
-def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, launcher, victim, number):
-    with Job(launcher, [endless] * 2, tmp_path / "job") as job:
+def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, engine, victim, number):
+    with pair(engine, endless, tmp_path) as job:
         wait_for_training(run)
         job.send(victim, number)
         assert job.code(1 - victim, seconds=55) == 75, job.output(1 - victim)
     assert job.output(1 - victim).splitlines()[-1].startswith("Lost a peer")
 
 
-@pytest.mark.skipif(not can_make_hosts(), reason="making network namespaces needs root and iproute2")
+@needs_hosts
 @pytest.mark.thorough
-@each_launcher
-def test_a_cut_link_ends_both_sides_with_75(endless, run, tmp_path, launcher):
-    with Hosts() as hosts, hosts.job(launcher, [endless] * 2, tmp_path / "job") as job:
+@each_engine
+def test_a_cut_link_ends_both_sides_with_75(endless, run, tmp_path, engine):
+    with (
+        Hosts() as hosts,
+        hosts.job(ENGINES[engine], [[*endless, f"--strategy={engine}"]] * 2, tmp_path / "job") as job,
+    ):
         wait_for_training(run)
         hosts.run(1, f"ip link set {LINK} down")
         assert job.codes(seconds=55) == [75, 75]
 
 
 @pytest.mark.thorough
-@each_launcher
-def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, launcher):
+@each_engine
+def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, engine):
     slow = (
-        "import time; from dist_ptb import cli, train; from dist_ptb.store.checkpoints import Checkpoints as C; "
+        "import time; from dist_ptb.commands import cli, train; from dist_ptb.store.checkpoints import Checkpoints as C; "
         "save = C.save; C.save = lambda *given: (time.sleep(8), save(*given)); cli.run(train.main)"
     )
     line = [sys.executable, "-c", slow, *endless[len(TRAIN) :], "--max_steps=5"]
-    Job(launcher, [line] * 2, tmp_path / "job").succeed()
+    pair(engine, line, tmp_path).succeed()
     assert saved_step(run) == 5
 
 
@@ -110,7 +127,7 @@ def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, launcher):
 def test_a_full_disk_is_reported_by_every_worker_and_loses_nothing(endless, run, tmp_path):
     subprocess.run([*endless, "--max_steps=5"], check=True)
     limit = next(run.glob("checkpoints/*")).stat().st_size // 2
-    program = f"import resource as r, dist_ptb.train as t; r.setrlimit(r.RLIMIT_FSIZE, ({limit},) * 2); "
+    program = f"import resource as r, dist_ptb.commands.train as t; r.setrlimit(r.RLIMIT_FSIZE, ({limit},) * 2); "
     program += "t.cli.run(t.main)"
     line = [sys.executable, "-c", program, *endless[len(TRAIN) :], "--max_steps=10"]
     with Job("TF_CONFIG", [line] * 2, tmp_path / "job") as job:
@@ -151,7 +168,7 @@ def test_a_worker_whose_peers_never_come_names_them_and_exits(endless, tmp_path,
 def test_workers_that_have_met_need_no_name_server_and_no_proxy(endless, run, tmp_path):
     """Only Python can resolve these names, as if the name server had failed just after the meeting."""
     program = (
-        "import socket as s, dist_ptb.train as t; find = s.getaddrinfo; "
+        "import socket as s, dist_ptb.commands.train as t; find = s.getaddrinfo; "
         "s.getaddrinfo = lambda _, *rest: find('127.0.0.1', *rest); t.cli.run(t.main)"
     )
     *addresses, closed = free_addresses(3)
@@ -165,8 +182,8 @@ def test_workers_that_have_met_need_no_name_server_and_no_proxy(endless, run, tm
 @pytest.mark.parametrize("lost", [0, 1])
 def test_a_replacement_waits_for_its_peer_to_be_replaced_too(endless, run, tmp_path, lost):
     """A worker lost before the first sum leaves the other waiting, with its port still open."""
-    line, addresses = [*endless, "--max_steps=5", "--peer_timeout=20"], free_addresses(2)
-    program = "import os, dist_ptb.train as t; from dist_ptb.signals import Signals; "
+    line, addresses = [*endless, "--max_steps=5", "--peer_timeout=20", "--strategy=multi_worker"], free_addresses(2)
+    program = "import os, dist_ptb.commands.train as t; from dist_ptb.distributed.signals import Signals; "
     program += "Signals.defer = lambda _: os._exit(9); t.cli.run(t.main)"
 
     def start(rank, words, name):

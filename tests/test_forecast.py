@@ -7,8 +7,8 @@ import pytest
 
 from dist_ptb.api import load, train
 from dist_ptb.store.run import Run
-from tests.support.jobs import command
-from tests.support.samples import SALES
+from harness.jobs import command
+from harness.samples import SALES
 
 pytestmark = pytest.mark.xdist_group("forecast")
 MONTHS = np.arange(48)

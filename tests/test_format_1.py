@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from dist_ptb.api import load, train
-from tests.support.jobs import losses
-from tests.support.samples import PAIRS, SALES, generated_text
+from harness.jobs import losses
+from harness.samples import PAIRS, SALES, generated_text
 
 STORED = Path(__file__).with_name("format_1")
 SIZES = {"hidden_size": 6, "embedding_size": 4, "epochs": 2.0}

@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from dist_ptb.api import load, train
 from dist_ptb.errors import UserError
 from dist_ptb.store.run import Run
+from dist_ptb.tasks.language import recurrence
 from dist_ptb.tasks.language.cache import SIZE, Cache
-from dist_ptb.tasks.language.recurrence import Recurrence
+from harness.jobs import command
+from harness.samples import generated_text
 from tests.support import reference
-from tests.support.jobs import command
-from tests.support.samples import generated_text
 
 LINES = [*generated_text(90, seed=3).splitlines(), "", "never seen", "w1 " * 300]
 
@@ -36,9 +36,7 @@ def scores(model):
 def next_word(model, words):
     """The reference's log-probabilities after an end mark and after each of `words`."""
     ids = model.vocabulary.encode(["<eos>", *words])[0]
-    return reference.log_probabilities(model.run.config, model.scorer.weights, ids[:, None], model.scorer.start)[0][
-        :, 0
-    ]
+    return reference.log_probabilities(model.settings, model.scorer.weights, ids[:, None], model.scorer.start)[0][:, 0]
 
 
 def test_a_score_covers_the_first_word_and_the_end_mark(model, scores):
@@ -66,23 +64,25 @@ def test_evaluate_equals_the_result_and_the_sum_of_scores(tiny_run, corpus, mode
     )
 
 
-@pytest.mark.parametrize(("keep", "folds_used"), [(None, {8}), (4.7, {1, 8}), (30.0, {1})])
-def test_a_long_stream_is_exact_however_long_the_network_remembers(tiny_run, monkeypatch, keep, folds_used):
+@pytest.mark.parametrize(("forget_bias", "folds_used"), [(None, {8}), (4.7, {1, 8}), (30.0, {1})])
+def test_a_long_stream_is_exact_however_long_the_network_remembers(tiny_run, monkeypatch, forget_bias, folds_used):
     scorer = load(tiny_run).scorer
-    if keep:  # One unit holds its memory for about exp(keep) words, and adds a little to it at each.
+    if forget_bias:  # One unit holds its memory for about exp(forget_bias) words, and adds a little to it at each.
         weights = {name: tensor.numpy() for name, tensor in scorer.weights.items()}
-        admit, kept, candidate, _ = np.arange(4) * len(weights["layer0/recurrent"])
+        input_gate, forget_gate, candidate, _ = np.arange(4) * len(weights["layer0/recurrent"])
         for name in "layer0/input", "layer0/recurrent":
-            weights[name][:, [admit, kept, candidate]] = 0
-        weights["layer0/bias"][[admit, kept, candidate]] = -min(keep, 9), keep, 2
+            weights[name][:, [input_gate, forget_gate, candidate]] = 0
+        weights["layer0/bias"][[input_gate, forget_gate, candidate]] = -min(forget_bias, 9), forget_bias, 2
         scorer.weights = {name: tf.constant(array) for name, array in weights.items()}
-    counts, folded = [], Recurrence._folded
-    monkeypatch.setattr(Recurrence, "_folded", lambda *given: counts.append(len(found := folded(*given))) or found)
+    counts, folded = [], recurrence._folded
+    monkeypatch.setattr(recurrence, "_folded", lambda *given: counts.append(len(found := folded(*given))) or found)
 
-    ids = np.random.default_rng(0).integers(len(scorer.vocabulary), size=11_003, dtype=np.int32)
+    ids = np.random.default_rng(0).integers(len(scorer.table), size=11_003, dtype=np.int32)
     found, state = scorer.running(ids, scorer.start)
-    inputs = np.array([scorer.vocabulary.end, *ids[:-1]])[:, None]
-    expected, expected_state = reference.log_probabilities(Run(tiny_run).config, scorer.weights, inputs, scorer.start)
+    inputs = np.array([scorer.end, *ids[:-1]])[:, None]
+    expected, expected_state = reference.log_probabilities(
+        scorer.network.settings, scorer.weights, inputs, scorer.start
+    )
     assert set(counts) == folds_used
     np.testing.assert_allclose(found, expected[range(len(ids)), 0, ids], atol=1e-3)
     np.testing.assert_allclose(state, expected_state, atol=1e-3)
@@ -90,7 +90,7 @@ def test_a_long_stream_is_exact_however_long_the_network_remembers(tiny_run, mon
 
 def test_evaluating_in_blocks_changes_nothing(model, corpus, monkeypatch):
     whole = model.evaluate(corpus / "test.txt")
-    monkeypatch.setattr("dist_ptb.data.text.BLOCK_BYTES", 37)
+    monkeypatch.setattr("dist_ptb.text.reading.BLOCK_BYTES", 37)
     assert model.evaluate(corpus / "test.txt") == pytest.approx(whole, rel=1e-6)
 
 

@@ -127,7 +127,7 @@ def test_local_gpus_share_one_process(workers, options, variables, count, visibl
 
 @needs_horovod
 def test_hosts_get_a_process_for_each_gpu(workers):
-    assert workers("gpu.sh", "--hosts=localhost:2,127.0.0.1:1", *AWKWARD) == [[AWKWARD, None]] * 3
+    assert workers("gpu.sh", "--hosts=localhost:2,127.0.0.1:1", *AWKWARD) == [[["--require_gpu", *AWKWARD], None]] * 3
 
 
 @pytest.mark.parametrize("count", [1, pytest.param(3, marks=needs_horovod)])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from dist_ptb import pod
+from dist_ptb.commands import pod
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 needs_kubectl = pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl")
@@ -135,8 +135,9 @@ def test_options_reach_every_worker():
 
 
 @needs_kubectl
-def test_gpus_select_the_gpu_image():
-    assert {trainer(job)["image"] for job in jobs(printed("--gpus=1"))} == {"dist-ptb:gpu"}
+def test_gpus_select_the_gpu_image_and_are_required():
+    for job in jobs(printed("--gpus=1")):
+        assert trainer(job)["image"] == "dist-ptb:gpu" and trainer(job)["args"][-1] == "--require_gpu"
 
 
 @needs_kubectl

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import treebank
 
-from dist_ptb.config import Config
-from dist_ptb.data.corpus_cache import load_corpus
 from dist_ptb.errors import UserError
 from dist_ptb.reader import ptb_producer, ptb_raw_data
+from dist_ptb.tasks.language.corpus_cache import load_corpus
+from dist_ptb.tasks.language.settings import LanguageSettings
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def test_ids_are_the_tutorials(ptb):
 
 
 def test_the_default_run_has_the_same_vocabulary():
-    words = load_corpus(Config()).vocabulary.words
+    words = load_corpus(LanguageSettings()).vocabulary.words
     assert " ".join(words[:10] + words[-3:]) == "the <unk> <eos> N of to a in and 's ssangyong swapo wachter"
 
 

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from dist_ptb.api import load, train
-from dist_ptb.errors import Failure, UserError
+from dist_ptb.errors import UserError
 from dist_ptb.store.checkpoints import Checkpoint, Checkpoints, Progress
 from dist_ptb.store.run import Run
 from dist_ptb.store.writer import RunWriter
-from tests.support.jobs import losses
-from tests.support.samples import PAIRS, SALES, SMALL_NETWORK, generated_text
+from dist_ptb.system.files import Folder
+from harness.jobs import losses
+from harness.samples import PAIRS, SALES, SMALL_NETWORK, generated_text
 
 
 def snapshot(folder):
@@ -31,7 +32,7 @@ def test_what_a_run_holds(tiny_run):
     records = [json.loads(line) for line in (tiny_run / "metrics.jsonl").read_text().splitlines()]
     assert [record["step"] for record in records] == list(range(1, result["steps"] + 1))
     assert set(records[0]) == {"step", "epoch", "loss", "grad_norm", "learning_rate", "words_per_second"}
-    assert config["format_version"] == 1 and config["hidden_size"] == 24 and "tensorflow" in config["versions"]
+    assert config["format_version"] == 2 and config["hidden_size"] == 24 and "tensorflow" in config["versions"]
     assert 3 < result["test_perplexity"] < 40  # Of 202 words, of which three can follow each
     assert (tiny_run / "curves.png").read_bytes().startswith(b"\x89PNG")
 
@@ -50,8 +51,8 @@ def test_a_resume_is_bit_for_bit_even_past_a_damaged_checkpoint(tiny, tiny_run, 
     assert_identical(tmp_path, tiny_run)
 
     events = EventAccumulator(str(tmp_path)).Reload()
-    assert [event.value for event in events.Scalars("train/loss")] == pytest.approx(losses(tiny_run))
-    assert len(events.Scalars("valid/perplexity")) == 3
+    assert [event.step for event in events.Tensors("train/loss")] == list(range(1, len(losses(tiny_run)) + 1))
+    assert len(events.Tensors("valid/perplexity")) == 3
 
 
 @pytest.mark.parametrize("task", [PAIRS, SALES], ids=["translate", "forecast"])
@@ -85,10 +86,11 @@ def test_a_folder_of_other_files_is_left_alone(tiny, tmp_path, name):
     assert snapshot(tmp_path) == before
 
 
-def test_two_jobs_cannot_write_one_folder(tiny, tiny_run, tmp_path):
+def test_two_jobs_cannot_write_one_folder(tiny, tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("dist_ptb.store.writer._LOCK_SECONDS", 0.2)
     shutil.copytree(tiny_run, tmp_path / "run", ignore=shutil.ignore_patterns("result.json"))
     run = Run(tmp_path / "run")
-    holder = RunWriter(replace(run.config, save_path=str(run.path)), run.record["fingerprint"])
+    holder = RunWriter(str(run.path), run.record, [])
     with pytest.raises(UserError, match="Another job"):
         train(**tiny, save_path=run.path)
     holder.close()
@@ -96,32 +98,24 @@ def test_two_jobs_cannot_write_one_folder(tiny, tiny_run, tmp_path):
 
 
 def test_the_best_checkpoint_is_kept_and_used(tmp_path):
-    checkpoints, progress = Checkpoints(tmp_path), Progress()
+    checkpoints, progress = Checkpoints(Folder(tmp_path), {""}), Progress()
     for progress.step, loss in enumerate([5.0, 3.0, 4.0, 4.5, 4.6, 4.7], 1):
         progress.validations.append((progress.step, loss))
-        checkpoints.save(Checkpoint(progress, {"state": np.zeros(1)}), keep=2)
-    assert sorted(path.stem[-1] for path in checkpoints.folder.iterdir()) == ["2", "5", "6"]
+        checkpoints.save(Checkpoint(progress, {"weights/a": np.zeros(1)}), keep=2)
+    assert sorted(path.stem[-1] for path in tmp_path.glob("checkpoints/*")) == ["2", "5", "6"]
     assert (checkpoints.best().progress.step, checkpoints.newest().progress.step) == (2, 6)
-    for path in checkpoints.folder.iterdir():
+    for path in tmp_path.glob("checkpoints/*"):
         path.write_bytes(path.read_bytes()[:20])
     with pytest.raises(UserError, match="Every checkpoint"):
         checkpoints.newest()
-
-
-def test_divergence_names_the_step_and_spares_the_checkpoints(corpus, tmp_path):
-    settings = {"model": "test", "data_path": corpus, "learning_rate": 3e38, "max_grad_norm": 1e9, "hidden_size": 16}
-    with pytest.raises(Failure, match=r"not finite at step \d+"):
-        train(**settings, save_path=tmp_path, save_every=0)
-    checkpoint = Run(tmp_path).checkpoints.newest()
-    assert checkpoint is None or all(np.isfinite(array).all() for array in checkpoint.arrays.values())
 
 
 def test_a_part_epoch_reads_no_batch_past_its_end(tmp_path):
     """The touched words are sized for the run's own batches, and here later ones hold more."""
     rows = (["a"] * 170 + [f"w{row}_{place % 40}" for place in range(230)] for row in range(4))
     (tmp_path / "train.txt").write_text(" ".join(word for row in rows for word in row))
-    for split in "valid", "test":
-        (tmp_path / f"{split}.txt").write_text("a a a")
+    for split, text in ("valid", "a a a"), ("test", "a a"):
+        (tmp_path / f"{split}.txt").write_text(text)
     settings = {"model": "test", "data_path": tmp_path, "batch_size": 4, "num_steps": 40, "epochs": 0.3}
     assert train(**settings, save_path=tmp_path / "run")["steps"] == 3
 
@@ -138,7 +132,7 @@ def test_a_run_named_by_the_latest_link_stays_that_run(tiny, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     first = tmp_path.resolve() / train(**tiny, max_steps=5)["save_path"]
     opened = Run("runs/latest")
-    writer = RunWriter(replace(opened.config, save_path="runs/latest"), opened.record["fingerprint"])
+    writer = RunWriter("runs/latest", opened.record, [])
     second = train(**tiny, init_from="runs/latest", max_steps=5)["save_path"]
     assert opened.path.resolve() == writer.path.resolve() == first
     writer.close()
@@ -155,3 +149,13 @@ def test_init_from_goes_on_from_a_runs_weights(tiny_run, tmp_path):
     assert result["valid_perplexity"] < 1.2 * Run(tiny_run).result()["valid_perplexity"]
     with pytest.raises(UserError, match="--hidden_size is 9"):
         train(**settings, hidden_size=9, save_path=tmp_path / "other")
+
+
+def test_the_first_resume_purges_tensorboards_curve(tiny, tmp_path):
+    for steps in 10, 30:
+        train(**tiny, save_path=tmp_path / str(steps), max_steps=steps)
+    shutil.copytree(tmp_path / "30", tmp_path / "run", ignore=shutil.ignore_patterns("step-*"))
+    run = Run(tmp_path / "run")  # As if it had been killed at step 30, with its last checkpoint at step 10
+    run.checkpoints.save(replace(Run(tmp_path / "10").checkpoints.newest(), run_id=run.record["run_id"]), keep=2)
+    train(save_path=run.path, max_steps=20)
+    assert [event.step for event in EventAccumulator(str(run.path)).Reload().Tensors("train/loss")] == [*range(1, 21)]

@@ -9,15 +9,13 @@ import pytest
 import tensorflow as tf
 
 from dist_ptb.api import train
-from dist_ptb.engines.tf_distribute import mirrored
-from dist_ptb.presets import configure
 from dist_ptb.store.run import Run
-from dist_ptb.tasks import task_module
-from dist_ptb.training.replica import Replica, totals
-from dist_ptb.training.step import Stepper
-from tests.support.hosts import Hosts, can_make_hosts
-from tests.support.jobs import HOROVODRUN, QUICK_HOROVODRUN, TRAIN, Job, as_flags, losses, thorough
-from tests.support.samples import PAIRS, SALES, SMALL_NETWORK
+from dist_ptb.training.step import Step
+from harness.hosts import Hosts
+from harness.jobs import HOROVODRUN, QUICK_HOROVODRUN, TRAIN, Job, as_flags, losses
+from harness.samples import PAIRS, SALES, SMALL_NETWORK
+from tests.support.marks import needs_hosts, thorough
+from tests.support.steps import make_task, stepped_losses
 
 # No count from 2 to 4 divides these rows, and these limits clip every step.
 EXACT = {"precision": "float32", "log_every": 1}
@@ -33,44 +31,15 @@ def same(found, expected):
     return found == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.fixture(scope="module")
-def alone(tmp_path_factory):
-    """One process's losses for some settings."""
-    known = {}
-
-    def run(settings):
-        if (key := json.dumps(settings)) not in known:
-            folder = tmp_path_factory.mktemp("alone")
-            train(**settings, save_path=folder, threads=1)
-            known[key] = losses(folder)
-            records = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-            assert settings not in ON_PTB.values() or all(r["grad_norm"] > settings["max_grad_norm"] for r in records)
-        return known[key]
-
-    return run
-
-
-def mirrored_losses(settings, replicas, compile_whole=False):
-    engine = mirrored([f"/device:CPU:{index}" for index in range(replicas)])
-    config = configure(settings)
-    task = task_module(config.task, "task").create(config, settings)
-    stepper = Stepper(task, engine, tf.float32, lanes=2 if replicas == 1 else 1)
-    stepper.compile_whole = compile_whole
-    stepper.trace()
-    return [stepper(step, [False] * 3).loss for step in range(1, settings["max_steps"] + 1)]
+@pytest.mark.parametrize("recipe", ON_PTB)
+def test_these_recipes_clip_every_step(alone, recipe):
+    assert all(record["grad_norm"] > ON_PTB[recipe]["max_grad_norm"] for record in alone.records(ON_PTB[recipe]))
 
 
 @pytest.mark.parametrize("recipe", ON_PTB)
-@pytest.mark.parametrize("replicas", [1, 2, 3, 4])
+@pytest.mark.parametrize("replicas", [1, thorough(2), 3, thorough(4)])
 def test_mirrored(alone, recipe, replicas):
-    assert same(mirrored_losses(ON_PTB[recipe], replicas), alone(ON_PTB[recipe]))
-
-
-@pytest.mark.parametrize("task", ["language", "translate", "forecast"])
-def test_replicas_compiled_whole_as_on_gpus(alone, tiny, task):
-    data = {"language": tiny, "translate": PAIRS, "forecast": SALES}[task]
-    settings = data | SMALL_NETWORK | {"max_steps": 4, "batch_size": 11}
-    assert same(mirrored_losses(settings, 2, compile_whole=True), alone(settings))
+    assert same(stepped_losses(ON_PTB[recipe], replicas, threads=2), alone(ON_PTB[recipe]))
 
 
 @pytest.mark.parametrize(
@@ -78,9 +47,11 @@ def test_replicas_compiled_whole_as_on_gpus(alone, tiny, task):
     [
         ("horovodrun", 2, {}),
         thorough("horovodrun", 3, {}),
-        ("TF_CONFIG", 2, {}),
+        ("TF_CONFIG", 2, {"strategy": "multi_worker"}),
+        thorough("TF_CONFIG", 3, {"strategy": "multi_worker"}),
         thorough("TF_CONFIG", 3, {}),
         thorough("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
+        thorough("horovodrun", 2, {"strategy": "ring", "cpu_replicas": 2}),
     ],
 )
 def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
@@ -88,7 +59,7 @@ def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
     runs = [own | engine | {"save_path": str(tmp_path / name)} for name, own in (ON_PTB | {"narrow": narrow}).items()]
     job = Job(launcher, [[*TRAIN_MANY, json.dumps(runs)]] * workers, tmp_path / "job")
     job.succeed()
-    assert ("horovod" if launcher == "horovodrun" and not engine else "multi_worker") in job.output(0).splitlines()[0]
+    assert job.output(0).split()[1].strip(":") == engine.get("strategy", {"TF_CONFIG": "ring"}.get(launcher, "horovod"))
     assert job.output(1) == ""
     for name, settings in ON_PTB.items():
         assert same(losses(tmp_path / name), alone(settings))
@@ -109,18 +80,19 @@ def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
 @pytest.mark.parametrize("fault", ["clips each replica", "resets the state"])
 def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
     settings = ON_PTB[recipe]
-    expected, sound = alone(settings), Replica.gradients
+    expected, contributions, total = alone(settings), Step.contributions, Step.total
 
-    def faulty(replica, inputs):
-        if fault == "resets the state":
-            return sound(replica, inputs._replace(numbers=inputs.numbers * [1, 1, 1, 0]))
-        loss, gradients = sound(replica, inputs)
-        limit = settings["max_grad_norm"] * inputs.numbers[2] / 3
-        clipped, _ = tf.clip_by_global_norm(list(totals(gradients).values()), limit)
-        return loss, {name: [gradient] for name, gradient in zip(gradients, clipped, strict=True)}
+    def forgetful(step, carried, inputs):
+        return contributions(step, carried, inputs._replace(keeps_state=False))
 
-    monkeypatch.setattr(Replica, "gradients", faulty)
-    assert not same(mirrored_losses(settings, 3), expected)
+    def clipped(step, lanes, touched):
+        local = total(step, lanes, touched)
+        limit = settings["max_grad_norm"] * (len(step.rows) if recipe == "small" else local.terms)
+        gradients, _ = tf.clip_by_global_norm(list(local.gradients.values()), limit)
+        return local._replace(gradients=dict(zip(local.gradients, gradients, strict=True)))
+
+    monkeypatch.setattr(Step, *(("contributions", forgetful) if fault == "resets the state" else ("total", clipped)))
+    assert not same(stepped_losses(settings, 3), expected)
 
 
 @pytest.mark.thorough
@@ -144,7 +116,9 @@ def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
 def test_a_run_moves_between_engines(tiny, tiny_run, tmp_path):
     settings = tiny | {"save_path": tmp_path / "run"}
     Job("horovodrun", [[*TRAIN, *as_flags(settings), "--max_steps=70"]] * 3, tmp_path / "first").succeed()
-    Job("TF_CONFIG", [[*TRAIN, *as_flags(settings), "--max_steps=230"]] * 2, tmp_path / "second").succeed()
+    for strategy, steps in ("multi_worker", 150), ("ring", 230):
+        flags = {"save_path": settings["save_path"], "strategy": strategy, "max_steps": steps}
+        Job("TF_CONFIG", [[*TRAIN, *as_flags(flags)]] * 2, tmp_path / strategy).succeed()
     result, expected = train(**settings), json.loads((tiny_run / "result.json").read_text())
     assert same(losses(tmp_path / "run"), losses(tiny_run))
     assert same(result["test_perplexity"], expected["test_perplexity"])
@@ -157,7 +131,7 @@ def test_a_run_moves_between_engines(tiny, tiny_run, tmp_path):
 def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path, launcher, workers):
     sizes = {"hidden_size": 8, "batch_size": 7, "num_steps": 5, "towers": 2, "learning_rate": 0.3, "epochs": 0.1}
     settings = EXACT | sizes | {"model": "test", "data_path": str(corpus)}
-    assert task_module("language", "task").create(configure(settings), settings).sliceable
+    assert make_task(**settings).sliceable
     expected = train(**settings, save_path=tmp_path / "alone")
     train(**settings, save_path=tmp_path / "run", max_steps=10)
     runs = [settings | {"save_path": str(tmp_path / "run"), "max_steps": steps} for steps in (20, 0)]
@@ -169,7 +143,7 @@ def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path,
         assert same(Run(tmp_path / "run").result()[name], expected[name])
 
 
-@pytest.mark.skipif(not can_make_hosts(), reason="making network namespaces needs root and iproute2")
+@needs_hosts
 @pytest.mark.parametrize("launcher", ["horovodrun", thorough("TF_CONFIG")])
 def test_two_hosts_of_which_one_sees_the_run(tiny, tiny_run, tmp_path, launcher):
     (tmp_path / "disk").mkdir()

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dist_ptb.config import Config
-from dist_ptb.data.series.reading import read_series
-from dist_ptb.data.series.windows import SeriesWindows, likely_season
 from dist_ptb.errors import UserError
+from dist_ptb.tasks.forecast.series.reading import read_series
+from dist_ptb.tasks.forecast.series.windows import SeriesWindows, likely_season
+from dist_ptb.tasks.forecast.settings import ForecastSettings
 
 DATES = [dt.date(2020 + month // 12, month % 12 + 1, 1) for month in range(30)]
 VALUES = [900.5 + 37 * month for month in range(30)]
@@ -20,7 +20,7 @@ VALUES = [900.5 + 37 * month for month in range(30)]
 def read(tmp_path):
     def run(content, **settings):
         (tmp_path / "table.csv").write_bytes(content.encode())
-        return read_series(tmp_path / "table.csv", Config(**settings))
+        return read_series(tmp_path / "table.csv", ForecastSettings(**settings))
 
     return run
 

@@ -8,13 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dist_ptb.config import Config
-from dist_ptb.data import text
-from dist_ptb.data.corpus_cache import load_corpus
-from dist_ptb.data.windows import Windows
-from dist_ptb.data.word_sets import WordSets
 from dist_ptb.errors import UserError
-from tests.support.samples import generated_text
+from dist_ptb.tasks.language import corpus_cache
+from dist_ptb.tasks.language.corpus_cache import load_corpus
+from dist_ptb.tasks.language.settings import LanguageSettings
+from dist_ptb.tasks.language.windows import Windows
+from dist_ptb.tasks.language.word_sets import WordSets
+from dist_ptb.text import reading
+from dist_ptb.text.tokenizers import TOKENIZERS
+from harness.samples import generated_text
 
 CLEAN = generated_text(200)
 SAVINGS = {
@@ -30,7 +32,7 @@ SAVINGS = {
 
 def load(tmp_path, content, name="text.txt", **settings):
     (tmp_path / name).write_bytes(content)
-    return load_corpus(Config(data_path=str(tmp_path / name), **settings))
+    return load_corpus(LanguageSettings(data_path=str(tmp_path / name), **settings))
 
 
 @pytest.mark.parametrize("tokens", ["word", "char"])
@@ -73,10 +75,10 @@ def test_bad_files_are_refused(tmp_path, content, name, message):
 )
 def test_usual_names_and_unseen_words(tmp_path, names):
     with pytest.raises(UserError, match="no training split"):
-        load_corpus(Config(data_path=str(tmp_path)))
+        load_corpus(LanguageSettings(data_path=str(tmp_path)))
     for name, content in zip(names.split(), ["a b a\nb a once\n", "b new\n", "a\n"], strict=True):
         (tmp_path / name).write_text(content)
-    corpus = load_corpus(Config(data_path=str(tmp_path)))
+    corpus = load_corpus(LanguageSettings(data_path=str(tmp_path)))
     assert corpus.vocabulary.words == ["a", "<eos>", "b", "<unk>"]
     assert corpus.splits["valid"].tolist() == [2, 3, 1]
     assert corpus.unknown == {"train": 1, "valid": 1, "test": 0}
@@ -91,16 +93,18 @@ def test_one_file_is_split_at_line_ends_and_loses_nothing(tmp_path):
         assert corpus.splits[split][-1] == corpus.vocabulary.end
 
 
-def test_the_cache_survives_a_race_and_notices_an_edit(tmp_path):
+def test_the_cache_survives_a_race_and_notices_an_edit(tmp_path, monkeypatch):
+    encodings, encode = [], corpus_cache.encode
+    monkeypatch.setattr(corpus_cache, "encode", lambda *given: encodings.append(1) or encode(*given))
     path = tmp_path / "text.txt"
     path.write_text(generated_text(5000, seed=9), encoding="utf-8")
     with ThreadPoolExecutor(4) as pool:
-        racers = list(pool.map(load_corpus, [Config(data_path=str(path))] * 4))
-    assert len({(racer.fingerprint, racer.splits["train"].tobytes()) for racer in racers}) == 1
+        racers = list(pool.map(load_corpus, [LanguageSettings(data_path=str(path))] * 4))
+    assert len({(racer.fingerprint, racer.splits["train"].tobytes()) for racer in racers}) == len(encodings) == 1
     before = path.stat()
     path.write_bytes(path.read_bytes().replace(b"w1 ", b"w2 ", 1))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert load_corpus(Config(data_path=str(path))).fingerprint != racers[0].fingerprint
+    assert load_corpus(LanguageSettings(data_path=str(path))).fingerprint != racers[0].fingerprint
 
 
 @given(content=st.text("ab 語\r\n\t", max_size=60), size=st.integers(1, 9), tokens=st.sampled_from(["word", "char"]))
@@ -110,8 +114,8 @@ def test_tokens_do_not_depend_on_where_blocks_end(tmp_path_factory, content, siz
     lines = [line.split() for line in content.splitlines() if line.split()]
     expected = [token for words in lines for token in [*(words if tokens == "word" else "▁".join(words)), "<eos>"]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK_BYTES", size)
-        found = text.token_stream(text.blocks(path, whole_lines=False), tokens)
+        patch.setattr(reading, "BLOCK_BYTES", size)
+        found = TOKENIZERS[tokens].stream(reading.blocks(path, whole_lines=False))
         assert [token for block in found for token in block] == expected
 
 
@@ -124,10 +128,59 @@ def test_word_sets_hold_the_batch_and_know_each_words_chance():
     random = np.random.default_rng(0)
     ids = (random.zipf(1.2, 200_000) % 3000).astype(np.int32)
     batches = [Windows(ids, 8, 20)[index] for index in range(1000)]
-    sets, drawn = WordSets(batches, np.bincount(ids), 100), np.zeros(3000)
+    sets, drawn = WordSets(Windows(ids, 8, 20), 1000, np.bincount(ids), 100), np.zeros(3000)
     for batch in batches:
         words, places = sets.choose(batch, random)
         assert len(set(words)) == sets.size and (words[places] == batch).all()
         drawn[words] += 1 / len(batches)
     for group in np.split(np.arange(3000), [30, 100, 300, 1000]):
         assert drawn[group].mean() == pytest.approx(np.exp(sets.log_chance[group]).mean(), rel=0.12)
+
+
+def test_a_batch_that_the_survey_missed_gets_a_larger_set():
+    ids = np.concatenate([np.zeros(500, np.int32), np.arange(500, dtype=np.int32)])
+    windows = Windows(ids, 1, 99)
+    sets = WordSets(windows, 2, np.bincount(ids), 0)
+    words, places = sets.choose(windows[7], np.random.default_rng(0))
+    assert sets.size == 32 and len(set(words)) == len(words) >= 100 and (words[places] == windows[7]).all()
+
+
+@pytest.mark.parametrize("suffix", [".ids", ".json"])
+@pytest.mark.parametrize("damage", ["truncated", "zeroed", "emptied", "one bit"])
+def test_a_damaged_cache_is_encoded_again(tmp_path, monkeypatch, suffix, damage):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def contents():
+        corpus = load(tmp_path, CLEAN.encode())
+        return corpus.vocabulary.words, corpus.counts.tolist(), [ids.tolist() for ids in corpus.splits.values()]
+
+    expected = contents()
+    (path,) = tmp_path.glob(f"cache/dist_ptb/*{suffix}")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(
+        {"truncated": content[:400], "zeroed": bytes(len(content)), "emptied": b"", "one bit": content}[damage]
+    )
+    assert contents() == expected
+
+
+def test_no_file_serves_two_splits(tmp_path):
+    (tmp_path / "dev_forum.train.txt").write_text(CLEAN)
+    corpus = load_corpus(LanguageSettings(data_path=str(tmp_path)))
+    assert sum(map(len, corpus.splits.values())) == len(CLEAN.split()) + 200
+    (tmp_path / "dev_forum.train.txt").rename(tmp_path / "train_dev.txt")
+    with pytest.raises(UserError, match="could be the train or the valid split"):
+        load_corpus(LanguageSettings(data_path=str(tmp_path)))
+
+
+@pytest.mark.parametrize("bad", [b"\xff", b"x" * 30], ids=["not text", "too long"])
+@pytest.mark.parametrize("size", [3, 20])
+def test_a_bad_line_is_named_after_the_lines_before_it(tmp_path, monkeypatch, bad, size):
+    monkeypatch.setattr(reading, "BLOCK_BYTES", size)
+    monkeypatch.setattr(reading, "MAX_UNBROKEN", 25)
+    (tmp_path / "text").write_bytes(b"a\n\nb\n" + bad + b"\nc\n")
+    lines = []
+    with pytest.raises(UserError, match="line 4:"):
+        for group in reading.line_groups(tmp_path / "text"):
+            lines += group
+    assert lines == ["a", "", "b"]

@@ -8,17 +8,22 @@ import sacrebleu
 import tensorflow as tf
 
 from dist_ptb.api import load, train
-from dist_ptb.data.pairs import END_ID, padded, read_pairs
 from dist_ptb.errors import UserError
-from dist_ptb.presets import configure
 from dist_ptb.store.run import Run
+from dist_ptb.tasks.translation.lengths import padded
 from dist_ptb.tasks.translation.model import likeliest
 from dist_ptb.tasks.translation.network import Network
-from dist_ptb.tasks.translation.search import beam_search
-from tests.support.jobs import command
-from tests.support.samples import PAIRS
+from dist_ptb.tasks.translation.pairs import given_pairs, with_held_out
+from dist_ptb.tasks.translation.search import END_ID, beam_search
+from harness.jobs import command
+from harness.samples import PAIRS
+from tests.support.steps import make_settings
 
 pytestmark = pytest.mark.xdist_group("translation")
+
+
+def read_pairs(settings):
+    return with_held_out(given_pairs(settings))
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +33,7 @@ def run(tmp_path_factory):
 
 
 def test_it_learns_and_reports_sacrebleus_score(run):
-    sources, references = zip(*read_pairs(configure(PAIRS))["test"], strict=True)
+    sources, references = zip(*read_pairs(make_settings(**PAIRS))["test"], strict=True)
     found = command("translate", run, stdin="\n".join(["", *sources])).stdout.splitlines()
     assert found[0] == "" and len(found) == 1 + len(sources)
     assert Run(run).result()["test_bleu"] == pytest.approx(
@@ -50,7 +55,7 @@ def test_a_sentence_translates_the_same_alone_and_beside_long_ones(run):
 def test_padding_changes_nothing_and_decoding_is_the_trained_network(attention, cell):
     sizes = {"hidden_size": 6, "embedding_size": 5, "num_layers": 2}
     network, random = (
-        Network(configure(PAIRS | sizes | {"attention": attention, "cell": cell})),
+        Network(make_settings(**PAIRS | sizes | {"attention": attention, "cell": cell})),
         np.random.default_rng(0),
     )
     weights = {
@@ -88,9 +93,9 @@ def test_a_wide_beam_finds_the_best_normalised_sequence(seed):
 
 def test_files_that_do_not_align_are_refused_with_both_counts(tmp_path):
     shutil.copytree(PAIRS["data_path"], tmp_path, dirs_exist_ok=True)
-    config, english = configure(PAIRS | {"data_path": str(tmp_path)}), tmp_path / "train.en"
+    config, english = make_settings(**PAIRS | {"data_path": str(tmp_path)}), tmp_path / "train.en"
     english.write_bytes(b"\xef\xbb\xbf" + english.read_bytes().replace(b"\n", b" \r\n") + b"\r\n")
-    assert read_pairs(config) == read_pairs(configure(PAIRS))
+    assert read_pairs(config) == read_pairs(make_settings(**PAIRS))
     english.write_bytes(b"\n".join(english.read_bytes().splitlines()[1:]) + b"\n")  # One lost, and one stray blank
     with pytest.raises(UserError, match=r"has 319 lines but .* has 320"):
         read_pairs(config)
@@ -104,3 +109,9 @@ def test_likeliest_is_top_k(count):
     logits = tf.constant(np.random.default_rng(count).normal(0, 3, (9, 640)), tf.float32)
     expected = tf.math.top_k(tf.nn.log_softmax(logits), count)
     np.testing.assert_allclose(likeliest(logits, count), expected, atol=1e-4)
+
+
+def test_a_line_that_is_too_long_is_named_after_those_before_it_are_answered(run):
+    done = command("translate", run, stdin="the cat\n\n" + "word " * 2000 + "\nthe door\n")
+    assert (done.returncode, done.stdout.count("\n"), done.stderr.count("\n")) == (2, 2, 1)
+    assert done.stderr.startswith("Line 3 ")

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from dist_ptb.runtime import start_tensorflow
+from benchmarks.trainers import repeating
+from dist_ptb.system.runtime import start_tensorflow
 
 SIZE = 2048
 
 
-def build(case: dict[str, Any]) -> Callable[[], float]:
+def build(case: dict[str, Any]) -> Callable[[int], float]:
     start_tensorflow()
     import tensorflow as tf
 
     matrix = tf.cast(tf.random.uniform((SIZE, SIZE)) / 30, case["precision"])
-    return lambda: float(tf.matmul(matrix, matrix)[0, 0])
+    return repeating(lambda: tf.matmul(matrix, matrix)[0, 0])

@@ -1,33 +1,41 @@
-"""dist_ptb's own step, set up as `train` sets it up."""
+"""dist_ptb's own training loop, assembled as `train` assembles it, with no run folder."""
 
-import itertools
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-from dist_ptb.engines.launcher import read_launch
-from dist_ptb.presets import configure
-from dist_ptb.runtime import start_tensorflow, usable_cores
+from dist_ptb.distributed.launchers import find_launcher
+from dist_ptb.distributed.worker import joined
+from dist_ptb.store.checkpoints import Progress
+from dist_ptb.tasks.listing import task_class
+from dist_ptb.training.request import Request
+
+_OPEN = ExitStack()  # A benchmark's worker is one until it is killed.
 
 
-def make_stepper(given: dict[str, Any]) -> Any:
-    threads = usable_cores()
-    start_tensorflow(threads, min(threads, 8))
-    import tensorflow as tf
+def make_loop(given: dict[str, Any], data: Any = None) -> Any:
+    request = Request.checked(given, data)
+    group = _OPEN.enter_context(joined(request.process, find_launcher()))
+    from dist_ptb.training import assembly
+    from dist_ptb.training.console import Console
+    from dist_ptb.training.loop import Loop
 
-    from dist_ptb.engines.selection import join
-    from dist_ptb.tasks import task_module
-    from dist_ptb.training.hardware import lane_count, preferred_precision
-    from dist_ptb.training.step import Stepper
-
-    config = configure(given)
-    engine, task = join(config, read_launch()), task_module(config.task, "task").create(config, given)
-    stepper = Stepper(
-        task, engine, tf.as_dtype(preferred_precision(config, engine)), lane_count(config, engine, threads)
-    )
-    stepper.trace()
-    return stepper
+    task = task_class(request.task(None))(request.settings(None), data)
+    stepper = assembly.build_stepper(group, task, assembly.agree(group, task, task.fingerprint()))
+    return Loop(stepper, group, None, Console(speaks=False), Progress())
 
 
-def build(case: dict[str, Any]) -> Callable[[], float]:
-    stepper, steps = make_stepper(case["settings"] | {"precision": case["precision"]}), itertools.count(1)
-    return lambda: stepper(next(steps), [False] * 3).loss
+def running(loop: Any) -> Callable[[int], float]:
+    """In blocks, with the workers' votes between them."""
+
+    def run(count: int) -> float:
+        last = loop.progress.step + count
+        while loop.progress.step < last:
+            loop.take_block(last)
+        return loop.progress.recent_loss
+
+    return run
+
+
+def build(case: dict[str, Any]) -> Callable[[int], float]:
+    return running(make_loop(case["settings"] | {"precision": case["precision"]}))

@@ -1,11 +1,12 @@
-"""Times one trainer: `serve MODULE [CASE ...]`.
+"""Times one trainer: `serve MODULE CASE ...`. It warms each case up, and then times each at every SIGCONT.
 
-Given cases, it warms each up, and then times each at every SIGCONT. Otherwise it reads requests, a case to
-build or a count of steps to time. Either way, the caller can take trainers in turn with no start-up between them.
+So the caller can take trainers in turn with no start-up between them. A module's `build(case)` gives a function
+that takes some steps and returns the last one's loss.
 """
 
 import importlib
 import json
+import math
 import os
 import signal
 import sys
@@ -14,48 +15,39 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-Build = Callable[[dict[str, Any]], Callable[[], float]]
 _SENT = Path("/sys/class/net/link0/statistics/tx_bytes")
+_TURN_SECONDS = 0.6  # For a case that does not give its number of steps
 
 
-def measure(step: Callable[[], float], count: int) -> dict[str, float]:
+def measure(run: Callable[[int], float], count: int) -> dict[str, float]:
     def sent() -> int:
         return int(_SENT.read_text()) if _SENT.exists() else 0
 
     started, sent_before = time.perf_counter(), sent()
-    loss = [step() for _ in range(count)][-1]
-    if not 0 < loss < float("inf"):
+    loss = run(count)
+    if not 0 < loss < math.inf:
         raise RuntimeError(f"The loss is {loss}, so this is not training.")
     return {"seconds": (time.perf_counter() - started) / count, "bytes": (sent() - sent_before) / count}
 
 
-def take_turns(build: Build, cases: list[dict[str, Any]]) -> None:
-    steps, count = [build(case) for case in cases], "warm_up"
+def take_turns(runs: list[Callable[[int], float]], cases: list[dict[str, Any]]) -> None:
+    counts = [case["warm_up"] for case in cases]
     while True:
         found = []
-        for step, case in zip(steps, cases, strict=True):
-            step()  # Brings the workers into step, and the weights into the cache.
-            found.append(measure(step, case[count]))
+        for run, count in zip(runs, counts, strict=True):
+            run(1)  # Brings the workers into step, and the weights into the cache.
+            found.append(measure(run, count))
         print(json.dumps(found), flush=True)
         signal.sigwait([signal.SIGCONT])
-        count = "steps"
-
-
-def answer_requests(build: Build) -> None:
-    for request in map(json.loads, sys.stdin):
-        if isinstance(request, dict):
-            step = None  # Frees the last one first.
-            step = build(request)
-            step()
-        print(json.dumps(measure(step, request["warm_up"] if isinstance(request, dict) else request)), flush=True)
+        counts = [
+            case.get("steps") or case["warm_up"] * math.ceil(_TURN_SECONDS / step["seconds"] / case["warm_up"])
+            for case, step in zip(cases, found, strict=True)
+        ]
 
 
 if __name__ == "__main__":
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # The trainers share any GPU.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCONT])  # Before any thread starts, or that one could take it.
-    builder = importlib.import_module(f"benchmarks.trainers.{sys.argv[1]}").build
-    if sys.argv[2:]:
-        take_turns(builder, list(map(json.loads, sys.argv[2:])))
-    else:
-        answer_requests(builder)
-    os._exit(0)
+    build = importlib.import_module(f"benchmarks.trainers.{sys.argv[1]}").build
+    given = list(map(json.loads, sys.argv[2:]))
+    take_turns([build(case) for case in given], given)

@@ -12,12 +12,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from benchmarks.trainers import repeating
 from benchmarks.trainers.stock_tensorflow import hvd
-from dist_ptb.presets import configure
+from dist_ptb.tasks.language.settings import LanguageSettings
 from dist_ptb.training.optimizers import is_refresh_step, rule_for
 
 
-def build(case: dict[str, Any]) -> Callable[[], float]:
+def build(case: dict[str, Any]) -> Callable[[int], float]:
     keras.mixed_precision.set_global_policy("float32" if case["precision"] == "float32" else "mixed_bfloat16")
     arrays, rows, width = np.load(case["batches"]), case["batch_size"] // hvd.size(), case["width"]
     places = arrays["places"][:, hvd.rank() * rows : (hvd.rank() + 1) * rows]
@@ -30,7 +31,7 @@ def build(case: dict[str, Any]) -> Callable[[], float]:
     projection(lstm(norm(tf.zeros((1, 1, width))))[0])  # Makes the weights.
     tables = [tf.Variable(0.05 * tf.random.normal((len(log_chance), *rest))) for rest in ([width], [])]
     dense = [weight.value for weight in (*lstm.trainable_weights, *projection.trainable_weights)]
-    config, dtype = configure(case["settings"]), tf.as_dtype(case["precision"])
+    config, dtype = LanguageSettings(**case["settings"]), tf.as_dtype(case["precision"])
     rules = [rule_for(config, tuple(w.shape), index < 2, dtype) for index, w in enumerate(tables + dense)]
     slots = [
         {name: tf.Variable(start) for name, start in rule.slots(tuple(weight.shape)).items()}
@@ -87,4 +88,4 @@ def build(case: dict[str, Any]) -> Callable[[], float]:
             refresh()
         return float(loss)
 
-    return step
+    return repeating(step)

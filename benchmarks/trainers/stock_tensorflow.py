@@ -9,7 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.runtime import usable_cores
+from benchmarks.trainers import repeating
+from dist_ptb.system.resources import usable_cores
 
 tf.config.threading.set_intra_op_parallelism_threads(usable_cores())
 hvd = None
@@ -41,7 +42,7 @@ class BlockLstm(keras.layers.Layer):
         return found.h, found.h[-1], found.cs[-1]
 
 
-def build(case: dict[str, Any]) -> Callable[[], float]:
+def build(case: dict[str, Any]) -> Callable[[int], float]:
     """The tutorial's network and optimizer."""
     keras.mixed_precision.set_global_policy("float32" if case["precision"] == "float32" else "mixed_bfloat16")
     rank, workers = (hvd.rank(), hvd.size()) if hvd else (0, 1)
@@ -96,4 +97,4 @@ def build(case: dict[str, Any]) -> Callable[[], float]:
         loss, state = train(next(batches), state)
         return float(loss) / case["num_steps"]
 
-    return step
+    return repeating(step)

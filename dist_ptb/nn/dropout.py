@@ -20,6 +20,12 @@ def dropout(inputs: tf.Tensor, rate: float, noise: Noise | None, site: str) -> t
     return _drop(inputs, noise.key + zlib.crc32(site.encode()) % 2**30, noise.first_row, rate=rate)
 
 
+def drop_from_rows(inputs: tf.Tensor, rate: float, noise: Noise | None, site: str) -> tf.Tensor:
+    """Drops from inputs [rows, ...] of any rank."""
+    dropped = dropout(tf.reshape(inputs, [1, tf.shape(inputs)[0], -1]), rate, noise, site)
+    return tf.ensure_shape(tf.reshape(dropped, tf.shape(inputs)), inputs.shape)
+
+
 @fused
 def _drop(inputs: tf.Tensor, key: tf.Tensor, first_row: tf.Tensor, *, rate: float) -> tf.Tensor:
     time, rows, units = (tf.range(size) for size in tf.unstack(tf.shape(inputs)))

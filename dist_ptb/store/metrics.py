@@ -4,75 +4,103 @@ import json
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from dist_ptb.files import atomic_write
+from dist_ptb.system.files import Folder
+
+NAME = "metrics.jsonl"
+
+
+class _Appender:
+    """Keeps what a failing disk would not take, and offers it again with the next flush."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self._pending = file, bytearray()
+
+    def write(self, content: bytes) -> None:
+        self._pending += content
+
+    def flush(self) -> None:
+        while self._pending:
+            del self._pending[: self.file.write(self._pending)]
 
 
 class Metrics:
-    """A failed write is raised by the next `sync`, where every worker gets to hear of it."""
+    """A write that keeps failing is raised by the next `sync`, where every worker gets to hear of it."""
 
-    def __init__(self, run: Path, resumed_step: int, measure: str) -> None:
+    def __init__(self, folder: Folder, resumed_step: int) -> None:
         """Forgets the steps after `resumed_step`, which will be taken again."""
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        self.path, self.measure = run / "metrics.jsonl", measure
-        self.error: OSError | None = None
-        kept = [record for record in read_metrics(self.path) if record["step"] <= resumed_step]
-        with atomic_write(self.path) as file:
-            file.writelines(map(_line, kept))
-        self._lines = self.path.open("ab")
+        self._lines = _Appender(folder.open(NAME, "a+b", buffering=0))
+        _truncate(self._lines.file, resumed_step)
 
-        old_events = list(run.glob("events.out.tfevents.*"))
+        is_resumed = any(name.startswith("events.out.tfevents.") for name in folder.names())
         self._event = Event
-        self._events = RecordWriter((run / f"events.out.tfevents.{time.time():.6f}.dist_ptb").open("wb"))
-        self._write_event(Event(file_version="brain.Event:2"))
-        if old_events:  # This tells TensorBoard to drop what it has read from that step on.
-            self._write_event(Event(step=resumed_step + 1, session_log={"status": "START"}))
+        self._events = _Appender(folder.open(f"events.out.tfevents.{time.time():.6f}.dist_ptb", "wb", buffering=0))
+        self._records = RecordWriter(self._events)
+        self._write_event(file_version="brain.Event:2")
+        # A START tells TensorBoard to drop what it has read from that step on, but it ignores the first that it sees.
+        for _ in range(2 if is_resumed else 0):
+            self._write_event(step=resumed_step + 1, session_log={"status": "START"})
+        self.flush()
 
     def log(self, record: dict[str, Any]) -> None:
-        try:
-            self._lines.write(_line(record))
-            self._lines.flush()
-        except OSError as error:
-            self.error = error
+        self._lines.write(json.dumps(record).encode() + b"\n")
         self._scalars(record["step"], {f"train/{name}": x for name, x in record.items() if name != "step"})
 
-    def log_validation(self, step: int, value: float) -> None:
-        self._scalars(step, {f"valid/{self.measure}": value})
+    def log_validation(self, step: int, measures: dict[str, float]) -> None:
+        self._scalars(step, {f"valid/{name}": value for name, value in measures.items()})
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._lines.flush()
+            self._events.flush()
 
     def sync(self) -> None:
-        if self.error:
-            raise self.error
-        os.fsync(self._lines.fileno())
+        self._lines.flush()
+        self._events.flush()
+        os.fsync(self._lines.file.fileno())
 
     def close(self) -> None:
-        for file in self._lines, self._events:
-            with suppress(OSError):  # Everything was flushed, or its failure reported.
-                file.close()
+        self.flush()
+        for appender in self._lines, self._events:
+            with suppress(OSError):
+                appender.file.close()
 
-    def _scalars(self, step: int, values: dict[str, float]) -> None:
-        summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
-        self._write_event(self._event(step=step, summary=summary))
+    def _scalars(self, step: int, values: dict[str, Any]) -> None:
+        scalars = [{"tag": tag, "simple_value": x} for tag, x in values.items() if isinstance(x, int | float)]
+        self._write_event(step=step, summary={"value": scalars})
 
-    def _write_event(self, event: Any) -> None:
-        event.wall_time = time.time()
-        try:
-            self._events.write(event.SerializeToString())
-            self._events.flush()
-        except OSError as error:
-            self.error = error
+    def _write_event(self, **fields: Any) -> None:
+        self._records.write(self._event(wall_time=time.time(), **fields).SerializeToString())
 
 
-def read_metrics(path: Path) -> list[dict[str, Any]]:
-    records = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        with suppress(ValueError):  # A kill can cut the last line short.
-            records.append(json.loads(line))
-    return records
+def parse_metrics(content: bytes) -> list[dict[str, Any]]:
+    return [record for record in map(_record, content.splitlines()) if record]
 
 
-def _line(record: dict[str, Any]) -> bytes:
-    return json.dumps(record).encode() + b"\n"
+def _record(line: bytes) -> dict[str, Any] | None:
+    """None for a damaged line. A kill can cut the last one short."""
+    with suppress(ValueError, TypeError, KeyError):
+        record = json.loads(line)
+        if all(isinstance(record[name], int | float) for name in ("step", "epoch", "loss")):
+            return dict(record)
+    return None
+
+
+def _truncate(file: BinaryIO, step: int) -> None:
+    """Cuts the file after its last line of `step` or before, reading from the end however long the run has been."""
+    end, span = file.seek(0, os.SEEK_END), 1 << 16
+    while end:
+        start = max(end - span, 0)
+        lines = os.pread(file.fileno(), end - start, start).splitlines(keepends=True)
+        for line in reversed(lines[1:] if start else lines):  # The first may have begun before `start`.
+            record = _record(line)
+            if record and record["step"] <= step and line.endswith(b"\n"):
+                file.truncate(end)
+                return
+            end -= len(line)
+        span *= 2
+    file.truncate(0)

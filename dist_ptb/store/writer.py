@@ -1,108 +1,141 @@
 """Claiming a run folder and writing to it. Only rank 0 does."""
 
+import fcntl
 import json
 import platform
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from filelock import FileLock, Timeout
+import numpy as np
 
-from dist_ptb.config import Config, differences
-from dist_ptb.errors import UserError
-from dist_ptb.files import PARTIAL, atomic_write, pinned
-from dist_ptb.store.checkpoints import FORMAT_VERSION, Checkpoint, Checkpoints
-from dist_ptb.store.metrics import Metrics
-from dist_ptb.store.run import Run
+from dist_ptb.errors import TemporaryFailure, UserError
+from dist_ptb.store import metrics
+from dist_ptb.store.checkpoints import FORMAT_VERSION, SUBFOLDER, Checkpoint, Checkpoints
+from dist_ptb.store.run import LOCK, Run, checksum, run_ids
+from dist_ptb.system.files import LASTING_ERRORS, Folder, mode_within, pinned
+from dist_ptb.system.threads import Result
 
-_LOCK = ".lock"
-_NOT_CONTENT = {_LOCK, "lost+found", ".DS_Store", f"config.json{PARTIAL}"}
+RETRY_PAUSES = (0.2, 1, 2, 4)  # Seconds
+_LOCK_SECONDS = 6  # Long enough for the workers of a stopped launcher to save and leave
 
 
 class RunWriter:
-    def __init__(self, config: Config, fingerprint: str) -> None:
-        """Refuses a folder that holds anything but this run, before changing anything in it."""
-        self.config, self.fingerprint = config, fingerprint
-        self.path = pinned(config.save_path) if config.save_path else Path("runs")
-        self.metrics: Metrics | None = None
-        with self._reporting_errors():
-            if not config.save_path:
-                self.path = _new_folder(self.path)
-            self._lock = FileLock(self.path / _LOCK, thread_local=False)
-            self.result = self._inspect()
-            if self.result is None:
-                self.path.mkdir(parents=True, exist_ok=True)
-                try:
-                    self._lock.acquire(timeout=1)
-                except Timeout:
-                    raise UserError(f"Another job is writing to {self.path}. Wait for it, or stop it.") from None
-                self.result = self._inspect()  # Another job may have come and gone meanwhile.
-        self.checkpoints = Checkpoints(self.path)
+    def __init__(self, save_path: str, expected: dict[str, Any] | None, sources: Iterable[Path]) -> None:
+        """Locks the folder. `expected` is the record that it was seen to hold, and `sources` are the data's files."""
+        self._path = pinned(save_path) if save_path else Path("runs")
+        self.record: dict[str, Any] = {}
+        self.metrics: metrics.Metrics | None = None
+        if not save_path:
+            self._path = self._retrying(lambda: _new_folder(self._path))
+        self._retrying(lambda: self._path.mkdir(parents=True, exist_ok=True))
+        self.folder = self._retrying(lambda: Folder(self._path))
+        self.folder.mode = self._retrying(lambda: mode_within([*sources, self._path / "config.json"], self._path))
+        self._lock = self._retrying(self._locked)
+        found = self._retrying(lambda: Run.find(self.folder))
+        self._earlier = found.record if found else {}
+        if self._earlier.get("run_id") != (expected or {}).get("run_id"):
+            self.close()
+            raise UserError(f"Another job has just written to {self.path}. Give another --save_path.")
+        identity = {
+            "run_id": self._earlier.get("run_id") or secrets.token_hex(8),
+            "first_format": self._earlier.get("first_format", FORMAT_VERSION),
+        }
+        self.record = {"format_version": FORMAT_VERSION, **identity}
+        self.checkpoints = Checkpoints(self.folder, run_ids(identity))
 
-    def begin(self, facts: dict[str, Any], files: dict[str, bytes], measure: str) -> Checkpoint | None:
-        """Readies the folder for training, and returns the checkpoint to go on from."""
+    @property
+    def path(self) -> Path:
+        return self.folder.path
+
+    def checkpoint_to_resume(self, is_retry: bool) -> Checkpoint | None:
+        """A retry of a run that failed goes back to before its trouble began."""
+        if is_retry:
+            self._retrying(lambda: self.checkpoints.discard_after(self._earlier["retry_from"]))
+        return self._retrying(self.checkpoints.newest)
+
+    def begin(self, record: dict[str, Any], files: dict[str, bytes], step: int) -> None:
+        """Readies the folder for training on from `step`."""
         libraries = {name: metadata.version(name) for name in ("dist-ptb", "tensorflow", "numpy")}
-        record = {
-            "format_version": FORMAT_VERSION,
-            **asdict(self.config),
-            "fingerprint": self.fingerprint,
-            "facts": facts,
+        self.record |= record | {
+            "files": {name: checksum(name, content) for name, content in files.items()},
             "versions": {"python": platform.python_version(), **libraries},
         }
-        with self._reporting_errors():
-            checkpoint = self.checkpoints.newest()
-            self.write({"config.json": as_json(record), **files})
-            for leftover in self.checkpoints.folder.glob(f"*{PARTIAL}"):
-                leftover.unlink()
-            self.metrics = Metrics(self.path, checkpoint.progress.step if checkpoint else 0, measure)
-        return checkpoint
+
+        def tidy() -> None:
+            self.folder.remove("result.json")  # First, so that a run that is trained longer never looks finished
+            self.checkpoints.discard_partial()
+            for name in [*self.folder.names(), *(f"{SUBFOLDER}/{name}" for name in self.folder.names(SUBFOLDER))]:
+                self.folder.restrict(name)
+
+        self._retrying(tidy)
+        self.write({"config.json": as_json(self.record), **files})
+        self.metrics = self._retrying(lambda: metrics.Metrics(self.folder, step))
 
     def write(self, files: dict[str, bytes]) -> None:
-        with self._reporting_errors():
-            for name, content in files.items():
-                with atomic_write(self.path / name) as file:
-                    file.write(content)
+        for name, content in files.items():
+            self._retrying(lambda: self.folder.write(name, content))  # noqa: B023
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        with self._reporting_errors():
-            if self.metrics:
-                self.metrics.sync()
-            self.checkpoints.save(checkpoint, self.config.keep_checkpoints)
+    def save(self, checkpoint: Checkpoint, keep: int) -> None:
+        checkpoint.run_id = self.record["run_id"]
+        if self.metrics:
+            self._retrying(self.metrics.sync)
+        self._retrying(lambda: self.checkpoints.save(checkpoint, keep))
+
+    def best(self) -> Checkpoint:
+        return self._retrying(self.checkpoints.best)
+
+    def logged_steps(self) -> list[dict[str, Any]]:
+        return metrics.parse_metrics(self._retrying(lambda: self.folder.read(metrics.NAME)))
+
+    def mark_failed(self, can_go_back: bool) -> int:
+        """Lets the next start change the rate. Returns the step that it will then go on from."""
+        steps = self.checkpoints.steps() if can_go_back else []
+        sound = (found for found in map(self.checkpoints.read, steps) if found and found.progress.has_learned)
+        step = next((checkpoint.progress.step for checkpoint in sound), 0)
+        self.write({"config.json": as_json(self.record | {"retry_from": step})})
+        return step
 
     def close(self) -> None:
         if self.metrics:
             self.metrics.close()
-        self._lock.release()
+        self._lock.close()
 
-    def _inspect(self) -> dict[str, Any] | None:
-        """The result, if the run has finished."""
-        if not self.path.exists() or {path.name for path in self.path.iterdir()} <= _NOT_CONTENT:
-            return None
-        if not (self.path / "config.json").exists():
-            raise UserError(f"{self.path} holds other files, and no run. Give an empty or new --save_path.")
-        run = Run(self.path)
-        changed = differences(self.config.without("free"), run.config.without("free"), "now", "in the run")
-        if run.record["fingerprint"] != self.fingerprint:
-            changed = "; ".join(filter(None, ["the corpus (--data_path or --init_from) differs", changed]))
-        if changed:
-            raise UserError(f"{self.path} holds another run: {changed}. Match it, or give a new --save_path.")
-        return run.result()
+    def _locked(self) -> BinaryIO:
+        file, deadline = self.folder.open(LOCK, "ab"), time.monotonic() + _LOCK_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return file
+            time.sleep(0.1)
+        file.close()
+        raise UserError(f"Another job is writing to {self.path}. Wait for it, or stop it.")
 
-    @contextmanager
-    def _reporting_errors(self) -> Iterator[None]:
+    def _retrying(self, work: Callable[[], Result]) -> Result:
+        return retrying(work, f"Cannot write to the run folder {self._path}")
+
+
+def retrying(work: Callable[[], Result], problem: str) -> Result:
+    """Tries again after an error that may pass. If it does not, the job ends in a way that allows a restart."""
+    pauses = list(RETRY_PAUSES)
+    while True:
         try:
-            yield
+            return work()
         except OSError as error:
-            raise UserError(f"Cannot write to the run folder {self.path}: {error.strerror}.") from None
+            if error.errno in LASTING_ERRORS:
+                raise UserError(f"{problem}: {error.strerror}.") from None
+            if not pauses:
+                raise TemporaryFailure(f"{problem}: {error.strerror}, in {len(RETRY_PAUSES) + 1} tries.") from None
+            time.sleep(pauses.pop(0))
 
 
 def as_json(value: Any) -> bytes:
-    return (json.dumps(value, indent=2) + "\n").encode()
+    """NumPy's and TensorFlow's numbers become plain ones."""
+    return (json.dumps(value, indent=2, default=lambda numbers: np.asarray(numbers).tolist()) + "\n").encode()
 
 
 def _new_folder(runs: Path) -> Path:

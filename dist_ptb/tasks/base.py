@@ -1,94 +1,213 @@
-"""All that the trainer knows of a task."""
+"""All that the trainer knows of a task. The built-in tasks and users' own extend the same class."""
 
+from __future__ import annotations
+
+import hashlib
+import itertools
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from dist_ptb.config import Config
-from dist_ptb.nn.cells import State
-from dist_ptb.nn.compiled import Weights
-from dist_ptb.nn.dropout import Noise
-from dist_ptb.nn.layers import Arrays
-from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.tasks.peers import Peers
+from dist_ptb.errors import UserError
+from dist_ptb.settings import trainer
+from dist_ptb.store.checkpoints import Arrays, Checkpoint
+from dist_ptb.store.run import Run
 
+if TYPE_CHECKING:  # Importing `api` must not start TensorFlow.
+    from dist_ptb.nn.compiled import Weights
+    from dist_ptb.nn.dropout import Noise
 
-class Batch(NamedTuple):
-    """One step's data, the same on every worker."""
-
-    rows: Arrays  # Each [batch_size, ...], to be shared out among the replicas
-    terms: float  # In the loss, over the global batch: words, for text
-    # For a weight named here the step sees, exchanges and updates only these distinct rows of it.
-    touched: Arrays
+Sums = dict[str, Any]  # Numbers or arrays that add up over the workers. They include "loss" and "count".
 
 
-class Lane(NamedTuple):
-    """The part of a step that one call of the loss works on."""
+@dataclass(frozen=True)
+class Shard:
+    """The rows of a batch that one call of the loss works on."""
 
-    rows: Weights  # Some of the batch's
-    touched: Weights
-    state: State
-    noise: Noise | None
-    all_rows: Weights
-    peers: Peers | None  # If the sliceable weights are sliced
+    rows: Weights
+    state: Weights  # What these rows carried out of the step before
+    noise: Noise | None = None  # Only in training
+
+    @property
+    def training(self) -> bool:
+        return self.noise is not None
+
+    def dropout(self, inputs: Any, rate: float, name: str) -> Any:
+        """Drops from inputs [rows, ...], alike on any worker count. Each place in a model needs its own `name`."""
+        from dist_ptb.nn.dropout import drop_from_rows
+
+        return drop_from_rows(inputs, rate, self.noise, name)
+
+
+class Loss(NamedTuple):
+    total: Any  # Summed, never averaged, over the shard
+    terms: Any  # How many terms that sum has: its rows, say, or its words
+    state: Mapping[str, Any] = {}  # For these rows' next step
+    changes: Mapping[str, Any] = {}  # To add to `frozen` weights, after being summed over the shards
 
 
 @dataclass
 class Outcome:
-    measures: dict[str, Any]  # For result.json
-    summary: str
+    measures: dict[str, Any] = field(default_factory=dict)  # For result.json
+    summary: str = ""
     files: dict[str, bytes] = field(default_factory=dict)
 
 
-class Task(ABC):
-    config: Config  # With the defaults that depend on the data filled in
-    description: str
-    fingerprint: str  # Of the data
-    steps_per_epoch: int
-    facts: dict[str, Any]  # Kept in config.json, for using the run later
+@dataclass
+class Trained:
+    """What `load` gives for a task that has no model class of its own."""
 
-    tables: tuple[str, ...] = ()  # Matrices that are read by row: kept in float32, and moved by RMSProp
-    sliceable: tuple[str, ...] = ()  # Weights without slots, of which each worker may hold only some rows
-    state_parts = 0  # The [batch_size, hidden] tensors carried from one step to the next
-    varying_length = False  # Whether the second axis of a batch's rows changes between steps
-    unit = "words"
-    measure = "perplexity"  # On validation data
-    training_measure = "perplexity"
+    settings: trainer.Settings
+    weights: Arrays
+
+
+class Task:
+    """A subclass sets `steps_per_epoch`, and writes `initial_weights`, `batch` and `loss`. The rest is optional."""
+
+    Settings: ClassVar[type[trainer.Settings]] = trainer.Settings
+
+    steps_per_epoch: int
+    tables: tuple[str, ...] = ()  # Matrices that are read by row: kept in float32, and not moved by Muon
+    frozen: tuple[str, ...] = ()  # Weights that no gradient moves
+    row_groups = 0  # If set, the loss is called once for each of this many fixed groups of rows.
+    jit_compile: bool | None = None  # Whether XLA compiles the loss whole. None: only on a GPU.
+    casts_weights = False  # If not, matrices reach the loss in the run's precision.
+    varying_length = False  # Whether the rows' second axis changes often, so that one trace should serve all
+
+    # For the header and the log
+    model_description = ""
+    data_description = ""
+    data_label = "data"
+    unit = "terms"
+    measure = "loss"  # On validation data
+    training_measure = "loss"
+
+    sources: tuple[Path, ...] = ()  # The files read, besides --data_path. The run is no more readable than they are.
+    reused_files: ClassVar[tuple[str, ...]] = ()  # Those of `files` that `setup` needs again on a resume
+    is_pretrained = False  # If so, the initial weights are validated too.
+    allowed_worsening = 0.02  # A run whose validation loss ends higher than it began by this share has failed.
+
+    def __init__(self, settings: Any, data: Any = None, stored_files: Mapping[str, bytes] | None = None) -> None:
+        self.settings = settings
+        self.data = data  # What Python's `train(data=...)` was given
+        self.stored_files = stored_files  # Only when it goes on from a checkpoint
+        self.facts: dict[str, Any] = {}  # Kept in config.json, for using the run later
+        self.setup()
+
+    def setup(self) -> None:
+        """Reads the data. It may call `settings.default_to` with defaults that suit the data."""
+
+    def initial_weights(self) -> Arrays:
+        raise self._missing("initial_weights")
+
+    def initial_state(self) -> Arrays:
+        """What one row carries from step to step, as it is at the start of each epoch."""
+        return {}
+
+    def batch(self, step: int) -> Arrays:
+        """Arrays [batch_size, ...], as a function of the step alone, which counts from 1 to `total_steps`."""
+        raise self._missing("batch")
+
+    def loss(self, weights: Weights, shard: Shard) -> Loss:
+        raise self._missing("loss")
+
+    def validation_batches(self) -> Iterable[Arrays]:
+        """Batches of any number of rows. Each starts from the initial state."""
+        return ()
+
+    def validate(self, weights: Weights, worker: int, workers: int) -> Sums:
+        """The sums over one worker's share of the validation data."""
+        return self.summed(weights, itertools.islice(self.validation_batches(), worker, None, workers))
+
+    def summed(self, weights: Weights, batches: Iterable[Arrays]) -> Sums:
+        sums: Sums = {"loss": 0.0, "count": 0.0}
+        for batch in batches:
+            for name, value in self._traced_sums(weights, as_arrays(batch)).items():
+                sums[name] = sums.get(name, 0.0) + np.asarray(value, np.float64)
+        return sums
+
+    def batch_sums(self, weights: Weights, rows: Weights) -> Sums:
+        """The sums over one validation batch."""
+        size = next(iter(rows.values())).shape[0]
+        loss = Loss(*self.loss(weights, Shard(rows, self.state_for(size))))
+        return {"loss": loss.total, "count": loss.terms}
+
+    def measures(self, sums: Sums) -> dict[str, float]:
+        """What to report of a validation, from all the workers' sums."""
+        return {self.measure: self.measured(sums["loss"] / sums["count"])}
+
+    def test(self, best: Checkpoint) -> Outcome:
+        """Called once, on rank 0, when training has ended."""
+        return Outcome()
+
+    def receive(self, best: Checkpoint) -> None:
+        """Called on every worker just before `train` returns, if a task overrides it."""
+
+    @classmethod
+    def load(cls, run: Run, settings: Any, best: Checkpoint) -> Any:
+        """What `api.load` returns."""
+        return Trained(settings, best.weights)
+
+    def files(self) -> dict[str, bytes]:
+        """What the run folder needs besides checkpoints, such as a vocabulary."""
+        return {}
+
+    def fingerprint(self) -> str:
+        """Tells one set of data from another, between workers and on a resume."""
+        return digest(as_arrays(self.batch(1)).values())
+
+    def constrain(self, name: str, weight: Any) -> Any:
+        """Is given each weight after its update."""
+        return weight
+
+    def limit_shapes(self, most: int) -> None:
+        """Asks for batches of at most this many shapes, since each is compiled anew."""
+
+    def footprint(self, rows: int) -> tuple[int, int]:
+        """The count of weights, and the bytes that a step on `rows` needs, known without making either."""
+        return 0, 0
 
     @property
     def total_steps(self) -> int:
-        return max(1, round(self.config.epochs * self.steps_per_epoch))
+        return max(1, round(self.settings.epochs * self.steps_per_epoch))
 
     def random(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.config.seed, *purpose])
+        """A generator that depends on the seed and on `purpose`, such as the step, and on nothing else."""
+        return np.random.default_rng([self.settings.seed, *purpose])
 
     def measured(self, loss: float) -> float:
         """A mean loss as `measure`."""
-        return math.exp(min(loss, 700))
+        return math.exp(min(loss, 700)) if self.measure == "perplexity" else loss
 
-    @abstractmethod
-    def files(self) -> dict[str, bytes]:
-        """What the run folder needs besides checkpoints, such as the vocabulary."""
+    def state_for(self, rows: int) -> Arrays:
+        return {name: np.repeat(one[None], rows, 0) for name, one in as_arrays(self.initial_state()).items()}
 
-    @abstractmethod
-    def initial_weights(self) -> Arrays: ...
+    @cached_property
+    def _traced_sums(self) -> Any:
+        from dist_ptb.nn.compiled import graph
 
-    @abstractmethod
-    def batch(self, step: int) -> Batch:
-        """A function of the step alone, which counts from 1 to `total_steps`."""
+        return graph(self.batch_sums, jit_compile=self.jit_compile)
 
-    @abstractmethod
-    def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:
-        """The summed loss of some rows, and their next state. Matrices come in the run's precision."""
+    def _missing(self, method: str) -> UserError:
+        return UserError(f"{type(self).__name__} needs a method `{method}`.")
 
-    @abstractmethod
-    def validate(self, weights: Weights, worker: int, workers: int) -> tuple[float, float]:
-        """The summed loss and the count, over one worker's share of the validation data."""
 
-    @abstractmethod
-    def finish(self, best: Checkpoint) -> Outcome:
-        """Tests the best checkpoint."""
+def as_arrays(values: Mapping[str, Any]) -> Arrays:
+    """NumPy's default of float64 becomes float32, as the step's arithmetic is."""
+    if not isinstance(values, Mapping):
+        raise UserError(f"A task gives its weights, state and batches as dictionaries, not {type(values).__name__}.")
+    arrays = {name: np.asarray(value) for name, value in values.items()}
+    return {name: array.astype(np.float32) if array.dtype == np.float64 else array for name, array in arrays.items()}
+
+
+def digest(arrays: Iterable[np.ndarray]) -> str:
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(repr(array.shape).encode())
+        hashed.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+    return hashed.hexdigest()

@@ -1,49 +1,65 @@
-"""The training loop: steps, validation and checkpoints, with every worker doing each at the same step."""
+"""The training loop: blocks of steps, validation and checkpoints, with every worker doing each at the same step."""
 
 import math
+import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.engines.group import Group
-from dist_ptb.errors import Failure, Stopped
-from dist_ptb.signals import stop_if_voted
+from dist_ptb.distributed.group import Group
+from dist_ptb.distributed.signals import stop_if_voted
+from dist_ptb.errors import Stopped
+from dist_ptb.nn.compiled import Weights
 from dist_ptb.store.checkpoints import Checkpoint, Progress
 from dist_ptb.store.writer import RunWriter
+from dist_ptb.tasks.base import as_arrays
+from dist_ptb.training import snapshots, verdict
 from dist_ptb.training.console import Console
-from dist_ptb.training.step import Stepper, StepResult
+from dist_ptb.training.stepper import Stepper, StepResult
 
-_COMPILING_SECONDS = 120  # Added to the peer timeout for the first step
+BLOCK_SECONDS = 0.5  # A stop waits for the block to end, and horovodrun allows it five seconds.
 _PROFILED = range(5, 15)  # Counted from where this process starts
 
 
 class Loop:
     def __init__(
-        self, stepper: Stepper, group: Group, writer: RunWriter | None, console: Console, progress: Progress
+        self,
+        stepper: Stepper,
+        group: Group,
+        writer: RunWriter | None,
+        console: Console,
+        progress: Progress,
+        on_validation: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
         self.stepper, self.group, self.writer, self.console = stepper, group, writer, console
-        self.task, self.config, self.progress = stepper.task, stepper.task.config, progress
+        self.task, self.settings, self.progress = stepper.task, stepper.task.settings, progress
+        self.on_validation = on_validation
         self.metrics = writer.metrics if writer else None
-        self._first_step = progress.step + 1
+        self._started_at_step = progress.step
         self._saved_step, self._saved_at = progress.step, time.monotonic()
-        self._slowest_step = 0.0
-        self._profiling = False
+        self._block_steps, self._slowest_block = 1, 0.0
+        self._is_profiling = False
 
     def run(self) -> bool:
         """Trains to the end, or to --max_steps. Returns whether the run is complete."""
-        progress, total = self.progress, self.task.total_steps
+        progress, per_epoch, total = self.progress, self.task.steps_per_epoch, self.task.total_steps
+        limit = self.settings.max_steps or sys.maxsize
         try:
-            while not 0 < self.config.max_steps <= progress.step:
-                at_boundary = progress.step % self.task.steps_per_epoch == 0 or progress.step == total
-                if at_boundary and progress.last_validated < progress.step:
-                    self._validate()
-                    self._save()
-                if progress.step == total:
+            if self.task.is_pretrained and progress.step == 0:
+                self._validate_initial(snapshots.whole_weights(self.stepper, self.group.merge))
+            while progress.step < limit:
+                at_boundary = progress.step % per_epoch == 0 or progress.step >= total
+                if at_boundary and progress.last_validated < progress.step and self._end_epoch():
                     return True
-                *stop_votes, save_votes = self._step().votes
-                stop_if_voted(stop_votes)
-                if save_votes:
+                if progress.step >= total:
+                    return True
+                end_of_epoch = (progress.step // per_epoch + 1) * per_epoch
+                votes = self.take_block(min(end_of_epoch, total, limit))
+                stop_if_voted(votes)
+                if votes["save"]:
                     self._save()
         except Stopped:
             self._save_if_new()
@@ -54,72 +70,131 @@ class Loop:
         self._save_if_new()
         return False
 
-    def _step(self) -> StepResult:
-        step, started = self.progress.step + 1, time.monotonic()
-        self._profile(self.config.profile and step - self._first_step in _PROFILED)
-        is_due = started - self._saved_at >= self.config.save_every
-        # A metrics file that failed asks for a save too, which reports it on every worker.
-        wants_save = self.metrics is not None and (is_due or self.metrics.error is not None)
-        with self.group.watchdog.waiting(2 * self._slowest_step or _COMPILING_SECONDS):
-            result = self.stepper(step, [*self.group.signals.votes, wants_save])
+    def judge(self) -> str:
+        if self.progress.initial_validation is None and verdict.is_doubtful(self.progress):
+            arrays = self.group.together(lambda: as_arrays(self.task.initial_weights()))
+            self._validate_initial({name: tf.constant(array) for name, array in arrays.items()})
+        return verdict.judge(self.task, self.progress)
+
+    def take_block(self, limit: int) -> dict[str, int]:
+        """Takes about half a second's steps, up to step `limit`. Returns the workers' votes on what comes next."""
+        last = min(self.progress.step + self._block_steps, limit)
+        steps, started = range(self.progress.step + 1, last + 1), time.monotonic()
+        self._profile(self.settings.profile and self.progress.step - self._started_at_step in _PROFILED)
+        results = self.group.watchdog.call(
+            lambda: self.stepper.run(steps), 2 * self._slowest_block, lambda: self.stepper.is_compiling
+        )
         seconds = time.monotonic() - started
-        self._slowest_step = max(self._slowest_step, seconds)
+        self._slowest_block = max(self._slowest_block, seconds)
+        self._record(results, seconds)
 
-        # In float16 an overflowing gradient is routine: the step is skipped, and the loss scale falls.
-        overflowed = not math.isfinite(result.grad_norm)
-        if not math.isfinite(result.loss) or (overflowed and self.stepper.dtype != tf.float16):
-            raise _diverged("The loss or its gradient is", step)
-        self.progress.step = step
-        self.console.step(step, result.loss, result.terms, seconds)
-        if self.metrics and (step % self.config.log_every == 0 or step == self.task.total_steps):
-            record = {
-                "step": step,
-                "epoch": round(step / self.task.steps_per_epoch, 6),
-                "loss": result.loss,
-                "grad_norm": None if overflowed else result.grad_norm,
-                "learning_rate": result.learning_rate,
-                "words_per_second": round(result.terms / seconds, 1),
-            }
-            self.metrics.log(record)
-        return result
+        is_chief = self.group.is_chief
+        votes = self.group.total(
+            save=is_chief and time.monotonic() - self._saved_at >= self.settings.save_every,
+            block_steps=self._next_block_steps(seconds / len(steps)) if is_chief else 0,
+            **self.group.signals.votes,
+        )
+        self._block_steps = votes["block_steps"]
+        return votes
 
-    def _validate(self) -> None:
-        task, engine, step = self.task, self.group.engine, self.progress.step
-        weights = self.stepper.weights(self.group.merge)
-        own = self.group.together(lambda: task.validate(weights, engine.rank, engine.size))
-        loss, count = map(sum, zip(*self.group.gather(own), strict=True))
-        if not math.isfinite(loss):
-            raise _diverged("The validation loss is", step)
-        self.progress.validations.append((step, loss / count))
-        value = task.measured(loss / count)
-        self.console.say(f"epoch {step / task.steps_per_epoch:.4g}: validation {task.measure} {value:.5g}")
+    def _next_block_steps(self, step_seconds: float) -> int:
+        # It grows gradually, since a few quick steps say little of those to come.
+        steps = min(int(min(BLOCK_SECONDS, self.settings.save_every) / step_seconds), 4 * self._block_steps)
+        done = self.progress.step - self._started_at_step
+        if self.settings.profile and done < _PROFILED.stop:
+            steps = min(steps, (_PROFILED.start if done < _PROFILED.start else _PROFILED.stop) - done)
+        return max(steps, 1)
+
+    def _record(self, results: list[StepResult], seconds: float) -> None:
+        progress, rate = self.progress, sum(result.terms for result in results) / seconds
+        for result in results:
+            # In float16 an overflowing gradient is routine: the step is skipped, and the loss scale falls.
+            overflowed = not math.isfinite(result.grad_norm)
+            if not math.isfinite(result.loss) or (overflowed and self.stepper.dtype != tf.float16):
+                raise verdict.NotFinite("The loss or its gradient is", result.step)
+            progress.advance(result.loss, overflowed)
+            if self.metrics and (result.step % self.settings.log_every == 0 or result.step == self.task.total_steps):
+                record = {
+                    "step": result.step,
+                    "epoch": round(result.step / self.task.steps_per_epoch, 6),
+                    "loss": result.loss,
+                    "grad_norm": None if overflowed else result.grad_norm,
+                    "learning_rate": result.learning_rate,
+                    "words_per_second": round(rate, 1),
+                }
+                self.metrics.log(record)
         if self.metrics:
-            self.metrics.log_validation(step, value)
+            self.metrics.flush()
+        self.console.show(self.task, results, seconds)
+        verdict.require_updates(progress)
+
+    def _end_epoch(self) -> bool:
+        """Validates and saves. Returns whether the user's function wants the run to end here."""
+        progress = self.progress
+        epoch = progress.step / self.task.steps_per_epoch
+        loss, measures = self._validate(snapshots.whole_weights(self.stepper, self.group.merge))
+        if loss is not None:
+            progress.add_validation(loss, measures)
+            self.console.say(f"epoch {epoch:.4g}: validation {describe(measures)}")
+            if self.metrics:
+                self.metrics.log_validation(progress.step, measures)
+        self._save()
+        callback = self.on_validation
+        if callback is None:
+            return False
+        report = {"step": progress.step, "epoch": epoch, **{f"valid_{name}": x for name, x in measures.items()}}
+        return bool(self.group.chiefs(lambda: bool(callback(report))))
+
+    def _validate_initial(self, weights: Weights) -> None:
+        self.progress.initial_validation, measures = self._validate(weights)
+        if measures and self.task.is_pretrained:
+            self.console.say(f"epoch 0: validation {describe(measures)}")
+
+    def _validate(self, weights: Weights) -> tuple[float | None, dict[str, float]]:
+        """The mean loss and the task's measures, unless it has no validation data."""
+        engine = self.group.engine
+
+        def local_sums() -> dict[str, Any]:
+            with tf.device(engine.devices.names[0]):
+                return self.task.validate(weights, engine.rank, engine.size)
+
+        sums: dict[str, Any] = {}
+        for worker_sums in self.group.gather(self.group.together(local_sums)):
+            for name, value in worker_sums.items():
+                sums[name] = sums.get(name, 0.0) + np.asarray(value)
+        if not sums["count"]:
+            return None, {}
+        if not math.isfinite(sums["loss"]):
+            raise verdict.NotFinite("The validation loss is", self.progress.step)
+        measures = {name: np.asarray(value).tolist() for name, value in self.task.measures(sums).items()}
+        return float(sums["loss"] / sums["count"]), measures
 
     def _save_if_new(self) -> None:
         if self._saved_step != self.progress.step:
             self._save()
 
     def _save(self) -> None:
-        merged = self.stepper.merged_arrays(self.group.merge)
+        merged = snapshots.merged_arrays(self.stepper, self.group.merge)
         self.progress.seconds += time.monotonic() - self._saved_at
         self._saved_at = time.monotonic()
 
         def write() -> None:
             assert self.writer
-            arrays = self.stepper.shared_arrays() | merged
+            arrays = snapshots.shared_arrays(self.stepper) | merged
             if not all(np.isfinite(array).all() for array in arrays.values()):
-                raise _diverged("The weights are", self.progress.step)
-            self.writer.save(Checkpoint(self.progress, arrays))
+                raise verdict.NotFinite("The weights are", self.progress.step)
+            self.writer.save(Checkpoint(self.progress, arrays), self.settings.keep_checkpoints)
 
         self.group.on_chief(write, interruptible=False)
         self._saved_step = self.progress.step
 
     def _profile(self, wanted: bool) -> None:
-        if self.writer and wanted != self._profiling:
-            self._profiling = wanted
-            tf.profiler.experimental.start(str(self.writer.path)) if wanted else tf.profiler.experimental.stop()
+        if self.writer and wanted and not self._is_profiling:
+            tf.profiler.experimental.start(str(self.writer.path))
+        elif self.writer and self._is_profiling and not wanted:
+            tf.profiler.experimental.stop()
+        self._is_profiling = wanted
 
 
-def _diverged(subject: str, step: int) -> Failure:
-    return Failure(f"{subject} not finite at step {step}. Earlier checkpoints are intact. Lower --learning_rate.")
+def describe(measures: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value:.5g}" for name, value in measures.items() if isinstance(value, int | float))

@@ -1,13 +1,14 @@
 """Update rules, as pure functions of one weight's gradient and slots."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.config import Config
 from dist_ptb.nn.compiled import Weights, compiled
 from dist_ptb.nn.layers import Arrays
+from dist_ptb.settings.trainer import Settings
 
 REFRESH_EVERY = 20
 
@@ -43,12 +44,30 @@ class RmsProp(Rule):
         return tf.sqrt(1 - self.MEMORY**step) * gradient / (tf.sqrt(square) + 3e-6), {"square": square}
 
 
+class AdamW(Rule):
+    """Adam, with the decay kept out of its averages (Loshchilov and Hutter 2019)."""
+
+    MOMENTUM, MEMORY, EPSILON = 0.9, 0.999, 1e-8
+
+    def slots(self, shape: tuple[int, ...]) -> Arrays:
+        return {"momentum": np.zeros(shape, np.float32), "square": np.zeros(shape, np.float32)}
+
+    def direction(self, gradient: tf.Tensor, slots: Weights, step: tf.Tensor) -> tuple[tf.Tensor, Weights]:
+        momentum = self.MOMENTUM * slots["momentum"] + (1 - self.MOMENTUM) * gradient
+        square = self.MEMORY * slots["square"] + (1 - self.MEMORY) * tf.square(gradient)
+        # Both averages start at zero, which these two factors make up for.
+        root = tf.sqrt(1 - self.MEMORY**step)
+        direction = root / (1 - self.MOMENTUM**step) * momentum / (tf.sqrt(square) + self.EPSILON * root)
+        return direction, {"momentum": momentum, "square": square}
+
+
 @dataclass(frozen=True)
 class Muon(Rule):
     """Momentum, made nearly orthogonal (Jordan et al. 2024), then evened out among the output units.
 
     Orthogonalising M is multiplying it by (M Mᵀ)^(-1/2). That whitener changes slowly, so it is averaged
     and kept for several steps, and a step pays for one product in place of fifteen.
+    A convolution's kernel counts as a matrix whose columns are its last axis.
     """
 
     dtype: tf.DType = tf.float32
@@ -57,6 +76,7 @@ class Muon(Rule):
     RATE = 2.5  # Relative to RmsProp's
 
     def slots(self, shape: tuple[int, ...]) -> Arrays:
+        shape = math.prod(shape[:-1]), shape[-1]
         return {
             "momentum": np.zeros(shape, np.float32),
             "unit_square": np.zeros(shape[1], np.float32),
@@ -65,7 +85,8 @@ class Muon(Rule):
         }
 
     def direction(self, gradient: tf.Tensor, slots: Weights, step: tf.Tensor) -> tuple[tf.Tensor, Weights]:
-        rows, columns = gradient.shape
+        shape, (rows, columns) = gradient.shape, slots["momentum"].shape
+        gradient = tf.reshape(gradient, [rows, columns])
         momentum = self.MOMENTUM * slots["momentum"] + gradient
         ahead = tf.cast(gradient + self.MOMENTUM * momentum, self.dtype)
         whitener = tf.cast(slots["whitener"], self.dtype)
@@ -77,7 +98,7 @@ class Muon(Rule):
         # Give it the length of an orthogonal matrix, however stale the whitener is.
         squared_length = rows * tf.reduce_sum(square * tf.square(evening))
         scale = self.RATE * tf.math.rsqrt(squared_length / min(rows, columns) + 1e-20)
-        return direction * (evening * scale), {"momentum": momentum, "unit_square": unit_square}
+        return tf.reshape(direction * (evening * scale), shape), {"momentum": momentum, "unit_square": unit_square}
 
     def refresh(self, slots: Weights) -> Weights:
         momentum = slots["momentum"]
@@ -104,12 +125,14 @@ def is_refresh_step(step: int) -> bool:
     return step in (1, 2, 3, 4, 6, 9, 14, 30) or step % REFRESH_EVERY == 0
 
 
-def rule_for(config: Config, shape: tuple[int, ...], is_table: bool, dtype: tf.DType) -> Rule:
-    if config.optimizer == "sgd":
+def rule_for(settings: Settings, shape: tuple[int, ...], is_table: bool, dtype: tf.DType) -> Rule:
+    if settings.optimizer == "sgd":
         return Rule()
-    if len(shape) == 1:
+    if settings.optimizer == "adamw":
+        return AdamW(settings.weight_decay if len(shape) > 1 else 0.0)
+    if len(shape) < 2:
         return RmsProp()
     if is_table:
-        return RmsProp(config.weight_decay / 2)
+        return RmsProp(settings.weight_decay / 2)
     # Momentum is too small for float16's range.
-    return Muon(config.weight_decay, tf.bfloat16 if dtype == tf.bfloat16 else tf.float32)
+    return Muon(settings.weight_decay, tf.bfloat16 if dtype == tf.bfloat16 else tf.float32)

@@ -1,124 +1,239 @@
-"""A run from start to end on one worker: agree, open the folder, restore, train, test."""
+"""A run from start to end on one worker: read the folder, agree, restore, train, test."""
 
-import shlex
+import os
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from typing import Any
 
 import tensorflow as tf
 
-from dist_ptb import plots
-from dist_ptb.config import Config, differences
-from dist_ptb.engines.group import Group
-from dist_ptb.errors import Stopped, UserError
-from dist_ptb.presets import Settings
+from dist_ptb.distributed.group import Group
+from dist_ptb.distributed.launchers import Launcher
+from dist_ptb.errors import Diverged, Stopped, TemporaryFailure, UserError
+from dist_ptb.settings.code import imported
+from dist_ptb.settings.declaration import plain
 from dist_ptb.store.checkpoints import Checkpoint, Progress
-from dist_ptb.store.metrics import read_metrics
-from dist_ptb.store.writer import RunWriter, as_json
-from dist_ptb.tasks import task_module
+from dist_ptb.store.run import Run
+from dist_ptb.store.writer import RunWriter, as_json, retrying
+from dist_ptb.system import plots
+from dist_ptb.system.files import local_path
+from dist_ptb.tasks import listing
 from dist_ptb.tasks.base import Task
+from dist_ptb.training import assembly, header, snapshots, verdict
+from dist_ptb.training.advice import advice, finished_message
 from dist_ptb.training.console import Console
-from dist_ptb.training.hardware import lane_count, preferred_precision
-from dist_ptb.training.loop import Loop
-from dist_ptb.training.step import Stepper
+from dist_ptb.training.loop import Loop, describe
+from dist_ptb.training.request import Request, Stored
+from dist_ptb.training.stepper import Stepper
 
 
 class Session:
-    def __init__(self, config: Config, given: Settings, group: Group, threads: int, command: list[str]) -> None:
-        self.group, self.given, self.threads, self.command = group, given, threads, command
-        self.task: Task = group.together(lambda: task_module(config.task, "task").create(config, given))
-        self.config = self.task.config
-        self.console = Console(self.task, group.is_chief)
+    task: Task
+
+    def __init__(self, group: Group, launcher: Launcher, request: Request) -> None:
+        self.group, self.launcher, self.request = group, launcher, request
+        self.console = Console(group.is_chief)
         self.writer: RunWriter | None = None
+        self.folder = ""
+        self.has_begun = False  # Whether the folder holds the run, so that --save_path alone resumes it
 
     def run(self) -> dict[str, Any]:
         """Returns what result.json holds, or only the steps after --max_steps, and the run folder."""
-        group, task, engine = self.group, self.task, self.group.engine
-        dtype = self._agree()
-        lanes = lane_count(self.config, engine, self.threads)
-        stepper = group.together(lambda: Stepper(task, engine, dtype, lanes))
-        self.writer = group.on_chief(lambda: RunWriter(self.config, task.fingerprint))
-        folder, result = group.gather(self.writer and [str(self.writer.path), self.writer.result])[0]
+        group, request = self.group, self.request
+        stored = self._stored()
+        settings = group.together(lambda: request.settings(stored))
+        result = stored.result if stored and not request.extends(stored) else None
+        has_data_to_compare = any(group.gather(request.data is not None or "data_path" in request.given))
+        if stored and result and not has_data_to_compare:
+            return self._report_finished(stored, result)
+
+        kind = listing.task_class(request.task(stored))
+        files = self._reused_files(stored, kind.reused_files)
+        self.task = group.together(lambda: kind(settings, request.data, files))
+        fingerprint = group.together(self.task.fingerprint)
+        dtype = assembly.agree(group, self.task, fingerprint)
+        if stored and stored.record["fingerprint"] != fingerprint:
+            raise UserError(
+                f"{stored.path} holds another run: the corpus or data (--data_path) differs. "
+                "Give the run's own, or a new --save_path."
+            )
+        if stored and result:
+            self._hand_back(lambda: Run(stored.path).checkpoints.best())
+            return self._report_finished(stored, result)
+
+        with self._explaining_device_errors():
+            stepper = assembly.build_stepper(group, self.task, dtype, self.launcher.local_size)
         try:
-            if result:
-                self.console.say(f"The run in {folder} is finished: {result['summary']}")
-            else:
-                self._introduce(stepper, folder)
-                result = self._train(stepper, folder)
+            progress = self._open_folder(stored, stepper, fingerprint)
+            with self._advising(progress), self._explaining_device_errors():
+                return self._train(stepper, progress) | {"save_path": self.folder}
         finally:
             if self.writer:
                 self.writer.close()
-        return result | {"save_path": folder}
 
-    def _train(self, stepper: Stepper, folder: str) -> dict[str, Any]:
-        progress = self._restore(stepper)
-        resume = [*self.command, *(f"--{k}={v}" for k, v in (self.given | {"save_path": folder}).items())]
-        try:
-            self.group.together(stepper.trace)
-            if Loop(stepper, self.group, self.writer, self.console, progress).run():
-                result = self.group.gather(self.group.on_chief(lambda: self._finish(progress)))[0]
-                self.console.say(result["summary"])
-                return result
-        except Stopped as stop:
-            remedy = f" To resume: {shlex.join(resume)}" if self.group.is_chief else ""
-            raise Stopped(stop.signal_number, f"Stopped and saved at step {progress.step}.{remedy}") from None
-        rest = shlex.join(word for word in resume if not word.startswith("--max_steps="))
-        self.console.say(f"Saved at step {progress.step}, as --max_steps asks. To go on: {rest}")
-        return {"steps": progress.step}
+    def _stored(self) -> Stored | None:
+        def look() -> dict[str, Any] | None:
+            path = self.request.process.save_path
+            found = retrying(lambda: Stored.find(path), f"Cannot read the run folder {path}")
+            return asdict(found) if found else None
 
-    def _agree(self) -> tf.DType:
-        """Refuses workers that would train different models. Returns the precision that suits them all."""
-        engine = self.group.engine
-        own = self.config.without("local"), self.task.fingerprint, preferred_precision(self.config, engine)
-        settings, fingerprints, precisions = zip(*self.group.gather(own), strict=True)
-        for rank in range(1, engine.size):
-            if fingerprints[rank] != fingerprints[0]:
-                raise UserError(f"Workers 0 and {rank} have different data (--data_path). Give all the same.")
-            if changed := differences(settings[0], settings[rank], "on worker 0", f"on worker {rank}"):
-                raise UserError(f"The workers' flags differ: {changed}.")
-        return tf.as_dtype(precisions[0] if len(set(precisions)) == 1 else "float32")
+        fields = self.group.chiefs(look)
+        return Stored(**fields) if fields else None
 
-    def _introduce(self, stepper: Stepper, folder: str) -> None:
-        config, engine = self.config, self.group.engine
-        devices = ", ".join(device.rpartition("device:")[2] for device in engine.devices)
-        picked = " (picked by auto)" if config.strategy == "auto" else ""
-        towers = f"{config.towers} towers of " if config.towers > 1 else ""
-        self.console.say(
-            f"engine      {engine.name}{picked}: workers {engine.size}, devices {devices}, threads {self.threads}\n"
-            f"model       {config.model}: {towers}{config.num_layers} x {config.hidden_size} {config.cell}, "
-            f"{stepper.parameters:,} parameters, {stepper.dtype.name}, {self.task.total_steps:,} steps\n"
-            f"corpus      {self.task.description}\n"
-            f"run folder  {folder}"
-        )
+    def _reused_files(self, stored: Stored | None, names: tuple[str, ...]) -> dict[str, bytes] | None:
+        if not (stored and stored.has_checkpoint) or (self.request.retries(stored) and not stored.record["retry_from"]):
+            return None
 
-    def _restore(self, stepper: Stepper) -> Progress:
-        def read() -> Checkpoint | None:
-            assert self.writer
-            return self.writer.begin(self.task.facts, self.task.files(), self.task.measure)
+        def read(name: str) -> bytes:
+            with suppress(UserError):  # The task may be able to make it again.
+                return Run(stored.path).read(name) if self.group.is_chief else b""
+            return b""
 
-        checkpoint = self.group.from_chief(self.group.on_chief(read), Checkpoint.to_bytes, Checkpoint.from_bytes)
-        if not checkpoint:
-            return Progress()
-        stepper.restore(checkpoint.arrays)
-        self.console.say(f"Resuming from step {checkpoint.progress.step}.")
-        return checkpoint.progress
+        contents = {name: self.group.gather_bytes(read(name))[0] for name in names}
+        return {name: content for name, content in contents.items() if content}
 
-    def _finish(self, progress: Progress) -> dict[str, Any]:
-        assert self.writer
-        started, task = time.monotonic(), self.task
-        best = self.writer.checkpoints.best()
-        outcome = task.finish(best)
+    def _report_finished(self, stored: Stored, result: dict[str, Any]) -> dict[str, Any]:
+        self.console.say(finished_message(self.request, self.launcher, stored))
+        return result | {"save_path": stored.path}
+
+    def _open_folder(self, stored: Stored | None, stepper: Stepper, fingerprint: str) -> Progress:
+        """Nothing in it changes until its checkpoint is known to fit."""
+        group, task, settings = self.group, self.task, self.task.settings
+        sources = [*task.sources, *([local_path(settings.data_path)] if settings.data_path else [])]
+        self.writer = group.on_chief(lambda: RunWriter(settings.save_path, stored.record if stored else None, sources))
+        self.folder = group.chiefs(lambda: str(self._writer.path))
+
+        is_retry = bool(stored and self.request.retries(stored))
+        found = group.on_chief(lambda: self._writer.checkpoint_to_resume(is_retry))
+        checkpoint = group.from_chief(found, Checkpoint.to_bytes, Checkpoint.from_bytes)
+        if checkpoint:
+            snapshots.restore(stepper, checkpoint)
+        progress = checkpoint.progress if checkpoint else Progress()
+
+        values = settings.as_json()
+        for name in "data_path", "init_from":  # So that the run resumes from any working folder
+            if values.get(name):
+                values[name] = os.path.abspath(local_path(values[name]))
+        record = {
+            "task": plain(imported("task", self.request.task(stored))),
+            **values,
+            "precision_used": stepper.dtype.name,
+            "python_data": self.request.data is not None,
+            "fingerprint": fingerprint,
+            "facts": (stored.record["facts"] if stored else {}) | task.facts,
+        }
+        group.on_chief(lambda: self._writer.begin(record, task.files(), progress.step), interruptible=False)
+        self.has_begun = True
+        self._introduce(stepper)
+        if checkpoint:
+            self.console.say(f"Resuming from step {progress.step}.")
+        return progress
+
+    def _introduce(self, stepper: Stepper) -> None:
+        if not self.group.is_chief:
+            return
+        task = self.task
+        model = [
+            task.model_description or type(task).__name__,
+            f"{stepper.parameters:,} parameters",
+            stepper.dtype.name,
+            f"{task.settings.optimizer} at {task.settings.learning_rate:.3g}",
+            f"{task.total_steps:,} steps",
+        ]
+        lines = header.machine_lines(task.settings, self.group.engine, self.launcher)
+        lines |= {"model": ", ".join(model), task.data_label: task.data_description, "run folder": self.folder}
+        self.console.say(header.formatted(lines))
+
+    def _train(self, stepper: Stepper, progress: Progress) -> dict[str, Any]:
+        loop = Loop(stepper, self.group, self.writer, self.console, progress, self.request.on_validation)
+        if loop.run():
+            if note := loop.judge():
+                self.console.say(note)
+            result = self.group.chiefs(lambda: self._finish(progress, note))
+            self.console.say(result["summary"])
+        else:
+            result = {"steps": progress.step}
+            go_on = self._advice("To go on", max_steps=None)
+            self.console.say(f"Saved at step {progress.step}, as --max_steps asks. {go_on}")
+        self._hand_back(lambda: self._writer.best())
+        self.folder = self.group.chiefs(lambda: str(self._writer.path), interruptible=False)
+        return dict(result)
+
+    def _finish(self, progress: Progress, note: str) -> dict[str, Any]:
+        started, task, best = time.monotonic(), self.task, self._writer.best()
+        with tf.device(self.group.engine.devices.names[0]):
+            outcome = task.test(best)
         validations = [(step / task.steps_per_epoch, task.measured(loss)) for step, loss in progress.validations]
-        training = [(r["epoch"], task.measured(r["loss"])) for r in read_metrics(self.writer.path / "metrics.jsonl")]
+        training = [(record["epoch"], task.measured(record["loss"])) for record in self._writer.logged_steps()]
         curves = plots.curves(training, validations, [task.training_measure, task.measure])
-        valid_loss = dict(progress.validations).get(best.progress.step)  # None after a fall-back from damage
+        is_the_best = progress.best and progress.best[0] == best.progress.step  # Unless that one was damaged
+        measures = progress.best_measures if is_the_best else {}
+        if (loss := dict(progress.validations).get(best.progress.step)) is not None:
+            measures = {task.measure: task.measured(loss)} | measures
+        recent = f"training {task.training_measure} {task.measured(progress.recent_loss or 0):.5g}"
         result = {
             "steps": progress.step,
             "seconds": round(progress.seconds + time.monotonic() - started, 2),
             "best_step": best.progress.step,
-            f"valid_{task.measure}": None if valid_loss is None else task.measured(valid_loss),
+            **{f"valid_{name}": value for name, value in measures.items()},
             **outcome.measures,
-            "summary": outcome.summary,
+            **({"note": note} if note else {}),
+            "summary": outcome.summary or (f"best validation {describe(measures)}" if measures else recent),
         }
         # result.json comes last, since it is what marks the run as finished.
-        self.writer.write({**outcome.files, "curves.png": curves, "result.json": as_json(result)})
+        self._writer.write({**outcome.files, "curves.png": curves, "result.json": as_json(result)})
         return result
+
+    def _hand_back(self, read_best: Callable[[], Checkpoint]) -> None:
+        if type(self.task).receive is not Task.receive:
+            found = self.group.on_chief(read_best, interruptible=False)
+            best = self.group.from_chief(found, Checkpoint.to_bytes, Checkpoint.from_bytes)
+            assert best
+            self.task.receive(best)
+
+    @contextmanager
+    def _advising(self, progress: Progress) -> Iterator[None]:
+        """Adds the way forward to whatever ends the run early. Every worker says it, since rank 0 may be gone."""
+        try:
+            yield
+        except Stopped as stop:
+            message = f"Stopped and saved at step {progress.step}. {self._advice('To resume')}"
+            raise Stopped(stop.signal_number, message) from None
+        except TemporaryFailure as failure:
+            raise type(failure)(f"{failure} {self._advice('To resume')}") from None
+        except Diverged as failure:
+            can_go_back = isinstance(failure, verdict.NotFinite)  # It is rank 0's own error that counts.
+            step = self.group.chiefs(lambda: self._writer.mark_failed(can_go_back), interruptible=False)
+            start = f"To try again from step {step}" if step else "To start again"
+            if verdict.skips_too_much(progress, is_final=True):
+                raise Diverged(f"{failure} {self._advice(f'{start} in float32', precision='float32')}") from None
+            remedy = self._advice(f"{start} with a lower --learning_rate", learning_rate=self._lower_rate())
+            raise Diverged(f"{failure} {remedy}") from None
+
+    @contextmanager
+    def _explaining_device_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.ResourceExhaustedError:
+            raise UserError("The device ran out of memory. Start a new run with a lower --batch_size.") from None
+        except tf.errors.OpError as error:
+            if not (cache := self.task.settings.compile_cache):
+                raise
+            reason = error.message.splitlines()[0].rpartition("}} ")[2]
+            raise UserError(f"TensorFlow failed with --compile_cache={cache}: {reason}. Leave that out.") from None
+
+    def _lower_rate(self) -> float:
+        settings = self.task.settings
+        others = {name: getattr(settings, name) for name in settings.declared if name != "learning_rate"}
+        return float(f"{min(settings.learning_rate / 4, type(settings)(**others).learning_rate):.2g}")
+
+    def _advice(self, purpose: str, **changes: Any) -> str:
+        folder = str(self.writer.path) if self.writer else self.folder  # It may have been renamed.
+        return advice(purpose, self.request, self.launcher, save_path=folder, **changes)
+
+    @property
+    def _writer(self) -> RunWriter:
+        assert self.writer, "Only rank 0 has one."
+        return self.writer

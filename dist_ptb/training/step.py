@@ -1,169 +1,231 @@
-"""The training step, written once for every engine and task: local gradients, exchange, update."""
+"""One training step on one replica, as pure functions: its rows' gradients, then the update from their sum.
 
-import functools
-from collections.abc import Callable, Iterator
+It is written once, for every engine, device and task. `stepper.py` gives it variables and does the summing.
+"""
+
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.engines.base import Engine
 from dist_ptb.errors import UserError
-from dist_ptb.nn.compiled import Weights, compiled, graph
+from dist_ptb.nn.compiled import Weights, compiled, graph, wide
+from dist_ptb.nn.dropout import Noise
 from dist_ptb.nn.layers import Arrays
-from dist_ptb.shares import share
-from dist_ptb.tasks.base import Task
-from dist_ptb.tasks.peers import Peers
-from dist_ptb.training.feeder import Feeder
-from dist_ptb.training.messages import Layout
-from dist_ptb.training.optimizers import is_refresh_step
-from dist_ptb.training.replica import Gradients, Inputs, Replica, squared_length, totals
+from dist_ptb.nn.scan import unrolling
+from dist_ptb.system.plan import Plan
+from dist_ptb.tasks.base import Loss, Shard, Task
+from dist_ptb.tasks.sparse import SparseShard, SparseTask, Workers
+from dist_ptb.training.optimizers import rule_for
+from dist_ptb.training.purity import require_pure
 
-VOTES = 3
-Merge = Callable[[np.ndarray], np.ndarray]  # Joins the workers' arrays, each zero outside its own rows
+LOSS_SCALE_DOUBLING_STEPS = 500
 
 
-class StepResult(NamedTuple):
-    loss: float
-    grad_norm: float
-    learning_rate: float
-    terms: float
-    votes: list[float]  # Summed over the workers
+class Carried(NamedTuple):
+    """All that passes from one step to the next."""
+
+    weights: Weights
+    slots: dict[str, Weights]  # The optimizer's, for each weight
+    state: Weights  # Of this replica's rows
+    loss_scale: tf.Tensor
 
 
-class Stepper:
-    def __init__(self, task: Task, engine: Engine, dtype: tf.DType, lanes: int) -> None:
-        self.task, self.engine, self.dtype = task, engine, dtype
-        rows = range(task.config.batch_size)
-        if engine.replicas > len(rows):
-            raise UserError(
-                f"There are {engine.replicas} replicas but only {len(rows)} rows to share among them. "
-                "Raise --batch_size, or start fewer."
-            )
-        self.compile_whole = "GPU" in engine.devices[0]
-        peers = None
-        # A loss on slices exchanges as it goes, which XLA cannot compile, and lanes could not keep in step.
-        if task.sliceable and engine.size > 1 and len(engine.devices) == 1 and not self.compile_whole:
-            peers, lanes = Peers(engine.rank, engine.size, lambda vector: engine.sum([vector], "slices")[0]), 1
-        weights = task.initial_weights()
-        self.parameters = sum(array.size for array in weights.values())
-        self.replicas = []
-        for index, device in zip(engine.own_replicas, engine.devices, strict=True):
-            own = share(rows, index, engine.replicas)
-            with tf.device(device):
-                self.replicas.append(Replica(task, weights, dtype, own, min(lanes, len(own)), peers))
-        self._feeder = Feeder(task)
-        self._votes = functools.cache(lambda *votes: tf.constant(np.array(votes, np.float32)))
-        self._step: Any = None
-        self._refresh: Any = None
-
-    def trace(self) -> None:
-        def spec(array: np.ndarray) -> tf.TensorSpec:
-            varies = self.task.varying_length and array.ndim > 1
-            return tf.TensorSpec((len(array), None, *array.shape[2:]) if varies else array.shape, array.dtype)
-
-        example = self._feeder.inputs(1)[0], np.zeros(VOTES, np.float32)
-        self._step = graph(lambda *flat: self._whole(*tf.nest.pack_sequence_as(example, flat)))
-        self._step = self._step.get_concrete_function(*map(spec, tf.nest.flatten(example)))
-        self._refresh = graph(self._refresh_all).get_concrete_function()
-
-    def __call__(self, step: int, votes: list[bool]) -> StepResult:
-        """Takes step number `step`. `votes` ride in its collective, so that all workers act together."""
-        tensors, rate, terms = self._feeder[step]
-        norm, loss, *summed_votes = self._step(*tensors, self._votes(*votes)).numpy().tolist()
-        if self.task.config.optimizer == "muon" and is_refresh_step(step):
-            self._refresh()
-        return StepResult(loss / terms, norm, rate, terms, summed_votes)
-
-    def _whole(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
-        """The gradient's norm, the summed loss and the summed votes."""
-        inputs = inputs._replace(key=inputs.key[0])
-        if self.engine.replicas == 1:
-            with tf.device(self.engine.devices[0]):
-                return self._place(self._alone)(inputs, votes)
-        layout = Layout(self.replicas[0].shared_shapes(inputs), self.engine.replicas, self.dtype)
-        numbered = zip(self.engine.own_replicas, self._on_devices(), strict=True)
-        sent = [self._place(_send)(index, replica, inputs, votes, layout) for index, replica in numbered]
-        vectors, kept = zip(*sent, strict=True)
-        received = zip(self._on_devices(), self.engine.sum(list(vectors), "step"), kept, strict=True)
-        receive = compiled(_receive)
-        results = [receive(replica, inputs.touched, inputs.numbers, layout, *own) for replica, *own in received]
-        return results[0]
-
-    def _alone(self, inputs: Inputs, votes: tf.Tensor) -> tf.Tensor:
-        """The step where there is nothing to exchange."""
-        loss, gradients = self.replicas[0].gradients(inputs)
-        norm = compiled(_update)(self.replicas[0], inputs.touched, inputs.numbers, gradients)
-        return tf.concat([[norm, loss], votes], 0)
-
-    def _refresh_all(self) -> None:
-        for replica in self._on_devices():
-            self._place(replica.refresh)()
-
-    def _place(self, function: Callable[..., Any]) -> Any:
-        return compiled(function) if self.compile_whole else function
-
-    def _on_devices(self) -> Iterator[Replica]:
-        for replica, device in zip(self.replicas, self.engine.devices, strict=True):
-            with tf.device(device):
-                yield replica
-
-    def weights(self, merge: Merge) -> Weights:
-        with tf.device(self.engine.devices[0]):
-            weights = {name: variable.value() for name, variable in self.replicas[0].weights.items()}
-            return weights | {name: tf.constant(merge(own)) for name, own in self.replicas[0].padded_slices().items()}
-
-    def shared_arrays(self) -> Arrays:
-        """The arrays of a checkpoint that every replica has whole."""
-        return {name: np.asarray(variable.numpy()) for name, variable in self.replicas[0].variables.items()}
-
-    def merged_arrays(self, merge: Merge) -> Arrays:
-        """The rest of a checkpoint: sliced weights, and the state [parts, batch_size, hidden]."""
-        config = self.task.config
-        state = np.zeros((self.task.state_parts, config.batch_size, config.hidden_size), np.float32)
-        for part, lane, variable in self._state_variables():
-            state[part, lane] = variable.numpy()
-        slices = {f"weights/{name}": own for name, own in self.replicas[0].padded_slices().items()}
-        return {name: merge(own) for name, own in (slices | {"state": state}).items()}
-
-    def restore(self, arrays: Arrays) -> None:
-        for replica in self._on_devices():
-            replica.restore(arrays)
-        for part, lane, variable in self._state_variables():
-            variable.assign(arrays["state"][part, lane])
-
-    def _state_variables(self) -> Iterator[tuple[int, range, tf.Variable]]:
-        for replica in self.replicas:
-            for lane, variables in zip(replica.lanes, replica.state, strict=True):
-                yield from ((part, lane, variable) for part, variable in enumerate(variables))
+class Inputs(NamedTuple):
+    rows: Weights  # This replica's
+    touched: Weights  # For some weights, the only rows of them that the step sees
+    all_rows: Weights  # The whole batch, where weights are sliced
+    key: tf.Tensor  # For dropout
+    step: tf.Tensor
+    learning_rate: tf.Tensor
+    keeps_state: tf.Tensor  # False at the start of an epoch
 
 
-# These are compiled for each stepper, so that no lasting cache holds a finished run's variables.
+class Contribution(NamedTuple):
+    """What some rows add to a step. Each field is a sum over those rows."""
+
+    gradients: Weights
+    changes: Weights  # To frozen weights
+    loss: tf.Tensor
+    terms: tf.Tensor
 
 
-def _update(replica: Replica, touched: Weights, numbers: tf.Tensor, terms: Gradients) -> tf.Tensor:
-    gradients = totals(terms)
-    return replica.update(touched, numbers, gradients, squared_length(gradients.values()))
+class Report(NamedTuple):
+    loss: Any  # Summed over the batch
+    terms: Any
+    grad_norm: Any  # Before clipping
 
 
-def _send(
-    index: int, replica: Replica, inputs: Inputs, votes: tf.Tensor, layout: Layout
-) -> tuple[tf.Tensor, Gradients]:
-    """The vector to sum, and the gradients of this worker's own slices, which are whole already."""
-    loss, gradients = replica.gradients(inputs)
-    kept = {name: gradients[name] for name in replica.slices}
-    return compiled(_pack)(layout, gradients, loss, votes, index), kept
+class Step:
+    """The replica's rows are cut into lanes, which are side by side on a CPU's threads.
+
+    With `workers`, it holds only its own rows of the task's sliceable weights.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        shapes: dict[str, tuple[int, ...]],
+        plan: Plan,
+        dtype: tf.DType,
+        lanes: list[range],
+        workers: Workers | None = None,
+    ) -> None:
+        self.task, self.plan, self.dtype, self.lanes, self.workers = task, plan, dtype, lanes, workers
+        self.rows = range(lanes[0].start, lanes[-1].stop)
+        self.shapes, self.slices = shapes, {}
+        if workers and isinstance(task, SparseTask):
+            self.slices = {name: workers.local_part(shapes[name][0]) for name in task.sliceable}
+        self.rules = {
+            name: rule_for(task.settings, shape, name in task.tables, dtype)
+            for name, shape in shapes.items()
+            if name not in task.frozen
+        }
+        self._traced_lane = graph(self._lane, jit_compile=task.jit_compile and not plan.compiles_whole)
+
+    def start(self, weights: Arrays) -> Carried:
+        """What the first step takes, as arrays."""
+        return Carried(
+            {name: array[self.slices.get(name, ...)] for name, array in weights.items()},
+            {name: rule.slots(self.shapes[name]) for name, rule in self.rules.items()},
+            self.task.state_for(len(self.rows)),
+            # The loss is a sum over the batch, so its gradient is large already.
+            np.float32(16 if self.dtype == tf.float16 else 1),
+        )
+
+    def contributions(self, carried: Carried, inputs: Inputs) -> tuple[list[Contribution], Weights]:
+        """One for each lane, and the state that the replica's rows go on with."""
+        weights = {
+            name: self._as_factor(name, _read(weight, inputs.touched.get(name)))
+            for name, weight in carried.weights.items()
+        }
+        fresh = self.task.state_for(1)
+        state = {name: tf.where(inputs.keeps_state, part, fresh[name]) for name, part in carried.state.items()}
+        found, states = [], []
+        for lane in self.lanes:
+            place = slice(lane.start - self.rows.start, lane.stop - self.rows.start)
+            rows, lane_state = tf.nest.map_structure(lambda tensor: tensor[place], (inputs.rows, state))  # noqa: B023
+            noise = Noise(inputs.key, tf.constant(lane.start))
+            arguments = weights, rows, lane_state, noise, inputs.touched, inputs.all_rows, carried.loss_scale
+            with unrolling(self.plan.unrolled_steps):
+                traced = self._traced_lane.get_concrete_function(*arguments)
+            require_pure(traced)
+            contribution, lane_state = traced(*arguments)
+            found.append(contribution)
+            states.append(lane_state)
+        return found, tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *states)
+
+    def _lane(
+        self,
+        weights: Weights,
+        rows: Weights,
+        state: Weights,
+        noise: Noise,
+        touched: Weights,
+        all_rows: Weights,
+        loss_scale: tf.Tensor,
+    ) -> tuple[Contribution, Weights]:
+        shard = Shard(rows, state, noise)
+        if isinstance(self.task, SparseTask):
+            shard = SparseShard(rows, state, noise, touched, self.workers, all_rows)
+        trained = {name: weights[name] for name in self.rules}
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(trained)
+            loss = _checked(self.task, self.task.loss(weights, shard), state)
+        gradients = tape.gradient(loss.total, trained, loss_scale, unconnected_gradients="zero")
+        return Contribution(gradients, dict(loss.changes), loss.total, loss.terms), dict(loss.state)
+
+    def total(self, contributions: list[Contribution], touched: Weights) -> Contribution:
+        """Adds up the lanes, in float32. Gradients of looked-up rows come as slices, and leave dense."""
+        gradients = {
+            name: _dense_sum([lane.gradients[name] for lane in contributions], self.gradient_shape(name, touched))
+            for name in self.rules
+        }
+        rest = tf.nest.map_structure(lambda *terms: tf.add_n(terms), *(lane[1:] for lane in contributions))
+        return Contribution(gradients, *rest)
+
+    def update(
+        self, carried: Carried, inputs: Inputs, batch: Contribution, squared_norm: tf.Tensor
+    ) -> tuple[Carried, Report]:
+        """Divides, clips and applies the whole batch's gradient, whose squared length is `squared_norm`."""
+        settings, rate = self.task.settings, inputs.learning_rate
+        count = settings.batch_size if settings.loss_per == "row" else tf.where(batch.terms > 0, batch.terms, 1.0)
+        divisor = count * carried.loss_scale
+        norm = tf.sqrt(squared_norm) / divisor
+        factor = tf.minimum(1.0, settings.max_grad_norm / norm) / divisor
+
+        # In float16, a step whose gradient overflows is skipped. The norm comes after the sum, so all skip alike.
+        fits, loss_scale = None, carried.loss_scale
+        if self.dtype == tf.float16:
+            fits = tf.math.is_finite(norm)
+            loss_scale *= tf.where(fits, 2 ** (1 / LOSS_SCALE_DOUBLING_STEPS), 0.5)
+
+        weights, slots = dict(carried.weights), {}
+        for name, rule in self.rules.items():
+            ids = inputs.touched.get(name)
+            whole = {"weight": weights[name], **carried.slots[name]}
+            old = {part: _read(tensor, ids) for part, tensor in whole.items()}
+            direction, new = rule.direction(batch.gradients[name] * factor, old, inputs.step)
+            new["weight"] = self.task.constrain(name, old["weight"] * (1 - rate * rule.decay) - rate * direction)
+            for part, value in new.items():
+                whole[part] = _written(whole[part], ids, value if fits is None else tf.where(fits, value, old[part]))
+            weights[name], slots[name] = whole.pop("weight"), whole
+        for name, change in batch.changes.items():
+            weights[name] += tf.cast(change, weights[name].dtype)
+        return Carried(weights, slots, carried.state, loss_scale), Report(batch.loss, batch.terms, norm)
+
+    def refreshed(self, carried: Carried) -> Carried:
+        """Renews the optimizer's costly slots, which is done only after some steps."""
+        slots = {name: carried.slots[name] | rule.refresh(carried.slots[name]) for name, rule in self.rules.items()}
+        return carried._replace(slots=slots)
+
+    def gradient_shape(self, name: str, touched: Weights) -> tuple[int, ...]:
+        if name in touched:
+            return touched[name].shape[-1], *self.shapes[name][1:]
+        return (len(self.slices[name]), *self.shapes[name][1:]) if name in self.slices else self.shapes[name]
+
+    def _as_factor(self, name: str, weight: tf.Tensor) -> tf.Tensor:
+        """Matrices are narrowed once, for all the lanes."""
+        is_factor = name in self.rules and len(weight.shape) > 1 and name not in self.task.tables
+        is_narrowed = is_factor and self.dtype != tf.float32 and not self.task.casts_weights
+        return _narrow(weight, self.dtype) if is_narrowed else weight
 
 
-def _pack(layout: Layout, terms: Gradients, loss: tf.Tensor, votes: tf.Tensor, index: int) -> tf.Tensor:
-    gradients = totals(terms)
-    kept = squared_length(gradient for name, gradient in gradients.items() if name not in layout.shapes)
-    return layout.pack(gradients, tf.concat([[kept, loss], votes], 0), index)
+def squared_length(tensors: Iterable[tf.Tensor]) -> tf.Tensor:
+    return sum((tf.reduce_sum(tf.square(tensor)) for tensor in tensors), tf.constant(0.0))
 
 
-def _receive(
-    replica: Replica, touched: Weights, numbers: tf.Tensor, layout: Layout, vector: tf.Tensor, kept: Gradients
-) -> tf.Tensor:
-    gradients, sums = layout.unpack(vector)
-    norm = replica.update(touched, numbers, gradients | totals(kept), squared_length(gradients.values()) + sums[0])
-    return tf.concat([[norm], sums[1:]], 0)
+def _checked(task: Task, result: Any, state: Weights) -> Loss:
+    method = f"{type(task).__name__}.loss"
+    if not (isinstance(result, tuple) and 2 <= len(result) <= len(Loss._fields) and result[0].shape.rank == 0):
+        raise UserError(f"{method} must return api.Loss(total, terms): one summed loss, and the count of its terms.")
+    loss = Loss(*result)
+    if loss.state.keys() != state.keys() or not all(
+        x.shape.is_compatible_with(state[k].shape) for k, x in loss.state.items()
+    ):
+        raise UserError(f"{method} must return a state with the names and the shapes of `shard.state`.")
+    if unknown := loss.changes.keys() - set(task.frozen):
+        raise UserError(f"{method} changes {min(unknown)}, which is not among the task's `frozen` weights.")
+    new_state = {name: tf.cast(part, state[name].dtype) for name, part in loss.state.items()}
+    changes = {name: wide(change) for name, change in loss.changes.items()}
+    return Loss(wide(loss.total), wide(loss.terms), new_state, changes)
+
+
+def _dense_sum(terms: list[Any], shape: tuple[int, ...]) -> tf.Tensor:
+    if not isinstance(terms[0], tf.IndexedSlices):
+        return tf.add_n([wide(term) for term in terms])
+    values, ids = (tf.concat([getattr(term, part) for term in terms], 0) for part in ("values", "indices"))
+    return tf.math.unsorted_segment_sum(wide(values), ids, shape[0])
+
+
+def _read(tensor: tf.Tensor, ids: tf.Tensor | None) -> tf.Tensor:
+    return tensor if ids is None else tf.gather(tensor, ids)
+
+
+def _written(tensor: tf.Tensor, ids: tf.Tensor | None, value: tf.Tensor) -> tf.Tensor:
+    """XLA does this in place, where the tensor is a variable's."""
+    return value if ids is None else tf.tensor_scatter_nd_update(tensor, ids[:, None], value)
+
+
+_narrow = compiled(tf.cast)

@@ -32,3 +32,7 @@ patches:
             volumes:
               # NCCL needs more shared memory than a container's default 64 MB.
               - {name: shm, emptyDir: {medium: Memory, sizeLimit: 1Gi}}
+  # A pod that is given no usable GPU fails with the reason, and does not train on its CPU.
+  - target: {kind: Job}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --require_gpu}

@@ -56,9 +56,10 @@ train() {
     exec "$python" -m dist_ptb.train "$@"
 }
 
-# Usage: train_on HOST:SLOTS,... WORKERS FLAGS...
+# Usage: train_on HOST:SLOTS,... WORKERS FLAGS... The words in `each_worker` go before each worker's command.
+each_worker=()
 train_on() {
     find_python
     has_module horovod || refuse "several processes need Horovod: run 'uv sync --extra horovod' in the clone."
-    exec "$python" -m dist_ptb.horovodrun -np "$2" -H "$1" "$python" -m dist_ptb.train "${@:3}"
+    exec "$python" -m dist_ptb.horovodrun -np "$2" -H "$1" "${each_worker[@]}" "$python" -m dist_ptb.train "${@:3}"
 }

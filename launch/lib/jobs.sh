@@ -77,6 +77,9 @@ follow_job() {
         said=$obstacles
     done
     wait
+    # Workers that came after rank 0 found the run finished cannot see its folder, and would wait in vain.
+    "${kubectl[@]}" wait --for=condition=Complete --timeout=60s "job/$job-worker" >/dev/null 2>&1 ||
+        "${kubectl[@]}" delete "job/$job-worker" --ignore-not-found >/dev/null
     echo "Done. To copy the run folder here: $0${name:+ --name $name}${namespace:+ --namespace $namespace} --fetch FOLDER" >&2
 }
 

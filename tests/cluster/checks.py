@@ -192,6 +192,7 @@ def test_a_bad_flag_fails_at_once_and_the_mended_command_trains(namespace):
 def test_the_gpu_variant_is_admitted_and_waits_for_gpus(namespace):
     namespace.volume()
     variant = namespace.kubectl("kustomize", "--load-restrictor=LoadRestrictionsNone", REPOSITORY / "k8s/gpu")
+    assert variant.count("- --require_gpu") == 2
     namespace.kubectl("apply", "--filename=-", text=variant)
     until(lambda: namespace.kubectl("get", "pods", "--output=yaml").count("Insufficient nvidia.com/gpu") == 2)
 

@@ -1,1 +1,1 @@
-"""What the tests and benchmarks share."""
+"""What several test files share."""

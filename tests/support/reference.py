@@ -58,3 +58,56 @@ def gradients(function, weights):
                 found[name][index] += sign * function(weights) / 2e-6
                 array[index] -= sign * 1e-6
     return found
+
+
+class DefaultRecipe:
+    """Its training step, on the words and places that the trainer drew."""
+
+    REFRESHED_AFTER = (1, 2, 3, 4, 6)
+
+    def __init__(self, settings, weights, log_chance):
+        self.settings, self.log_chance = settings, log_chance
+        self.weights = {name: np.array(array, np.float64) for name, array in weights.items()}
+        self.state = np.zeros((2, settings.batch_size, settings.hidden_size))
+        self.averages = {name: np.zeros_like(array) for name, array in self.weights.items()}
+        self.units, self.grams, self.whiteners = {}, {}, {}
+
+    def step(self, number, rate, words, inputs, targets):
+        rows = {name: words if name in ("embedding", "softmax_bias") else slice(None) for name in self.weights}
+        seen, state = {name: array[rows[name]] for name, array in self.weights.items()}, self.state
+
+        def run(weights):
+            corrected = weights | {"softmax_bias": weights["softmax_bias"] - self.log_chance[words]}
+            total, last = nats(self.settings, corrected, inputs.T, targets.T, state)
+            return total / targets.size, last
+
+        loss, self.state = run(seen)
+        found = gradients(lambda weights: run(weights)[0], seen)
+        norm = np.sqrt(sum((gradient**2).sum() for gradient in found.values()))
+        for name, gradient in found.items():
+            gradient = gradient * min(1, self.settings.max_grad_norm / norm)
+            if gradient.ndim == 2 and name != "embedding":
+                direction, decay = self._muon(name, gradient, number), self.settings.weight_decay
+            else:
+                square = self.averages[name][rows[name]] = 0.995 * self.averages[name][rows[name]] + 0.005 * gradient**2
+                direction = np.sqrt(1 - 0.995**number) * gradient / (np.sqrt(square) + 3e-6)
+                decay = self.settings.weight_decay / 2 if name == "embedding" else 0
+            self.weights[name][rows[name]] = seen[name] * (1 - rate * decay) - rate * direction
+        return loss, norm
+
+    def _muon(self, name, gradient, number):
+        momentum = self.averages[name] = 0.95 * self.averages[name] + gradient
+        wide = (lambda matrix: matrix) if gradient.shape[0] <= gradient.shape[1] else np.transpose
+        direction = wide(self.whiteners.get(name, np.eye(min(gradient.shape))) @ wide(gradient + 0.95 * momentum))
+        self.units[name] = 0.95 * self.units.get(name, 0) + 0.05 * (direction**2).mean(0)
+        direction = direction / np.sqrt(self.units[name])
+        if number in self.REFRESHED_AFTER:
+            gram = self.grams[name] = wide(momentum) @ wide(momentum).T / (momentum**2).sum() + 0.8 * self.grams.get(
+                name, 0
+            )
+            values, vectors = np.linalg.eigh(gram / np.linalg.norm(gram))
+            singular = np.sqrt(values)  # Newton-Schulz acts on each singular value alone.
+            for _ in range(4):
+                singular = 3.4445 * singular - 4.775 * singular**3 + 2.0315 * singular**5
+            self.whiteners[name] = vectors * (singular / np.sqrt(values)) @ vectors.T
+        return 2.5 * np.sqrt(min(gradient.shape)) * direction / np.linalg.norm(direction)

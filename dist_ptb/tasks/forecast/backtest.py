@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dist_ptb.data.series.reading import Collection
-from dist_ptb.data.series.windows import SeriesWindows
+from dist_ptb.tasks.forecast.series.reading import Collection
+from dist_ptb.tasks.forecast.series.windows import SeriesWindows
 
 _MAX_WIDENING = 5.0
 
@@ -49,6 +49,10 @@ def measure(collection: Collection, windows: SeriesWindows, quantiles: np.ndarra
     )
     verdicts = []
     for key in "naive", "seasonal_naive":
-        won = [own for own in ("MAE", "sMAPE") if measures[f"{key}_{own.lower()}"] < measures[f"test_{own.lower()}"]]
+        won = [
+            error
+            for error in ("MAE", "sMAPE")
+            if measures[f"{key}_{error.lower()}"] < measures[f"test_{error.lower()}"]
+        ]
         verdicts += [f" The {names[key]} baseline wins on {' and '.join(won)}."] if won else []
     return measures, f"held-out MAE and sMAPE: {errors}.{''.join(verdicts)}"

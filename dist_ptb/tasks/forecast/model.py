@@ -1,6 +1,6 @@
 """A trained forecaster, as users call it."""
 
-from dataclasses import replace
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,63 +8,73 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from dist_ptb import plots
-from dist_ptb.config import Config
-from dist_ptb.data.series.reading import Collection, read_series
-from dist_ptb.data.series.windows import SeriesWindows
 from dist_ptb.errors import UserError
-from dist_ptb.spreadsheets import as_text
 from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.store.run import Run
+from dist_ptb.system import plots
+from dist_ptb.system.files import local_path, mode_within
+from dist_ptb.system.spreadsheets import as_text
 from dist_ptb.tasks.forecast.network import Network, floored
+from dist_ptb.tasks.forecast.series.reading import Collection, read_series
+from dist_ptb.tasks.forecast.series.table import as_table
+from dist_ptb.tasks.forecast.series.windows import SeriesWindows
+from dist_ptb.tasks.forecast.settings import READING, ForecastSettings
 
 _PLOTTED = 6
 
 
-def load(run: Run, checkpoint: Checkpoint) -> "Forecaster":
-    widening = (run.result() or {}).get("interval_widening", 1.0)
-    return Forecaster(run.config, Collection.from_json(run.json("series.json")), checkpoint, widening)
-
-
 class Forecaster:
-    def __init__(self, config: Config, collection: Collection, checkpoint: Checkpoint, widening: float) -> None:
-        self.config, self.collection, self.widening = config, collection, widening
-        self.network = Network("final", config)
+    def __init__(
+        self,
+        settings: ForecastSettings,
+        collection: Collection,
+        checkpoint: Checkpoint,
+        widening: float,
+        source: Path | None = None,
+    ) -> None:
+        """`source` is the run's copy of its series, which a picture of them is no more readable than."""
+        self._source = source
+        self.settings, self.collection, self.widening = settings, collection, widening
+        self.network = Network("final", settings)
         self.weights = {name: tf.constant(array) for name, array in checkpoint.weights.items()}
 
-    def forecast(
-        self, file: str | Path | None = None, horizon: int = 0, plot: str | Path = "", **reading: Any
-    ) -> pd.DataFrame:
+    def forecast(self, file: Any = None, horizon: int = 0, plot: str | Path = "", **reading: Any) -> pd.DataFrame:
         """Columns unique_id, ds, forecast, lo_80 and hi_80. Default: the run's own series and horizon.
 
-        `reading` takes `encoding`, `decimal` and the `*_column` settings, where they are not the run's.
+        `file` is a path or a DataFrame. `reading` takes `encoding`, `decimal` and the `*_column` settings, where they are not the run's.
         """
-        config = replace(self.config, horizon=horizon or self.config.horizon, **reading)
-        collection = self.collection if file is None else read_series(file, config)
+        if unknown := reading.keys() - set(READING):
+            raise UserError(f"Unknown setting: {min(unknown)}.")
+        stored = {name: getattr(self.settings, name) for name in READING}
+        settings = ForecastSettings(**stored | reading, horizon=horizon or self.settings.horizon)
+        file = None if file is None else as_table(file)
+        collection = self.collection if file is None else read_series(file, settings)
         seasons = collection.calendar.season, self.collection.calendar.season
         if all(seasons) and seasons[0] != seasons[1]:
             raise UserError(f"{file} has {seasons[0]} values a season, but the run trained on {seasons[1]}.")
-        quantiles = self.quantiles(collection, config.horizon)
+        quantiles = self.quantiles(collection, settings.horizon)
         if plot:
+            path, source = local_path(plot), self._source if file is None else Path(str(file))
             try:
-                Path(plot).write_bytes(picture(collection, quantiles))
+                mode = mode_within([source] if source else [], path.parent)
+                with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
+                    out.write(picture(collection, quantiles))
             except OSError as error:
                 raise UserError(f"Cannot write {plot}: {error.strerror}.") from None
         return table(collection, quantiles)
 
     def quantiles(self, collection: Collection, horizon: int) -> np.ndarray:
         """[series, horizon, 3]. Past the horizon that it trained for, the network reads its own forecasts."""
-        config, known = self.config, [series.values for series in collection.series]
+        settings, known = self.settings, [series.values for series in collection.series]
         found = np.zeros((len(known), 0, 3))
         while found.shape[1] < horizon:
-            histories = [np.append(past, own) for past, own in zip(known, found[..., 1], strict=True)]
-            windows = SeriesWindows(histories, config.season, config.horizon, config.num_steps)
+            histories = [np.append(past, medians) for past, medians in zip(known, found[..., 1], strict=True)]
+            windows = SeriesWindows(histories, settings.season, settings.horizon, settings.num_steps)
             found = np.concatenate([found, self.network.predict(self.weights, windows, windows.lengths)], 1)
         medians = found[:, :horizon, 1:2]
         # Its own forecasts look calmer than data, so later intervals grow from the last real one instead.
         ahead = np.arange(horizon)
-        growth = np.sqrt(np.maximum((ahead + 1) / config.horizon, 1))[:, None]
-        reach = (found - found[..., 1:2])[:, ahead.clip(max=config.horizon - 1)] * growth
+        growth = np.sqrt(np.maximum((ahead + 1) / settings.horizon, 1))[:, None]
+        reach = (found - found[..., 1:2])[:, ahead.clip(max=settings.horizon - 1)] * growth
         return floored(medians + self.widening * reach, known)
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.config import Config
-from dist_ptb.data.series.windows import SeriesWindows
 from dist_ptb.nn.compiled import Weights, dense, fused, graph, wide
 from dist_ptb.nn.dropout import Noise
-from dist_ptb.nn.layers import Arrays, Stack, uniform
+from dist_ptb.nn.layers import Arrays, Shapes, Stack, drawn
+from dist_ptb.tasks.forecast.series.windows import SeriesWindows
+from dist_ptb.tasks.forecast.settings import ForecastSettings
 
 QUANTILES = (0.1, 0.5, 0.9)
 _FIRST_TRUST = (0.8, 0.5, 0.7)  # In the seasonal pattern, the trend and the last values
@@ -20,19 +20,22 @@ class Network:
     Its output starts at zero, so a short series that teaches it little still gets a sound forecast.
     """
 
-    def __init__(self, name: str, config: Config) -> None:
-        self.name, self.config = name, config
-        self.stack = Stack(f"{name}/layer", config)
+    def __init__(self, name: str, settings: ForecastSettings) -> None:
+        self.name, self.settings = name, settings
+        self.stack = Stack(f"{name}/layer", settings)
         self._last = graph(lambda *arguments: self(*arguments)[-1])
 
-    def initial_weights(self, random: np.random.Generator, features: int) -> Arrays:
-        config, outputs = self.config, 6 * self.config.horizon
+    def shapes(self, features: int) -> Shapes:
+        settings, outputs = self.settings, 6 * self.settings.horizon
         return {
-            f"{self.name}/reader": uniform(random, features, config.width),
-            **self.stack.initial_weights(random, config.width),
-            f"{self.name}/output": np.zeros((config.hidden_size, outputs), np.float32),
-            f"{self.name}/output_bias": np.zeros(outputs, np.float32),
+            f"{self.name}/reader": (features, settings.width),
+            **self.stack.shapes(settings.width),
+            f"{self.name}/output": (settings.hidden_size, outputs),
+            f"{self.name}/output_bias": (outputs,),
         }
+
+    def initial_weights(self, random: np.random.Generator, features: int) -> Arrays:
+        return drawn(random, self.shapes(features), zeros=[f"{self.name}/output"])
 
     def __call__(self, weights: Weights, inputs: tf.Tensor, guides: tf.Tensor, noise: Noise | None = None) -> tf.Tensor:
         """From a `View`'s inputs and guides to quantiles [time, rows, horizon, 3]."""
@@ -50,7 +53,9 @@ class Network:
             view = windows.view(series, seen[series], seen[series])
             scaled = self._last(weights, view.inputs, view.guides).numpy()
             found.append(view.level[:, -1, None, None] + view.scale[:, -1, None, None] * scaled)
-        return floored(np.concatenate(found)[: len(seen)], [windows.history(*own) for own in enumerate(seen)])
+        return floored(
+            np.concatenate(found)[: len(seen)], [windows.history(series, count) for series, count in enumerate(seen)]
+        )
 
 
 def floored(quantiles: np.ndarray, histories: list[np.ndarray]) -> np.ndarray:

@@ -7,10 +7,10 @@ compared by the cosine of the vectors that the softmax reads.
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.nn.cells import State
+from dist_ptb.nn.cell import State
 from dist_ptb.nn.compiled import compiled, graph, wide
 from dist_ptb.tasks.language.scorer import Scorer
-from dist_ptb.tasks.language.streams import padded
+from dist_ptb.text.padding import zero_padded
 
 SIZE = 2000
 _BLOCK = 256
@@ -22,7 +22,7 @@ _SHARES = np.linspace(0, 0.4, 21)
 class Cache:
     def __init__(self, scorer: Scorer, sharpnesses: tuple[float, ...], share: float = 0.0) -> None:
         self.scorer, self.sharpnesses, self.share = scorer, sharpnesses, share
-        width = scorer.weights[scorer.streams.network.output_table].shape[1]
+        width = scorer.table.shape[1]
         self._keys, self._words = np.zeros((SIZE, width), np.float32), np.full(SIZE, -1, np.int32)
 
     def score(self, ids: np.ndarray, state: State, previous: int) -> tuple[np.ndarray, np.ndarray, State]:
@@ -47,7 +47,7 @@ class Cache:
         queries = features / (np.linalg.norm(features, axis=1, keepdims=True) + 1e-9)
         keys, words = np.vstack([self._keys, queries]), np.concatenate([self._words, targets])
         self._keys, self._words = keys[-SIZE:], words[-SIZE:]
-        found = _attend(padded(keys, SIZE + _BLOCK), padded(words, SIZE + _BLOCK), self.sharpnesses)
+        found = _attend(zero_padded(keys, SIZE + _BLOCK), zero_padded(words, SIZE + _BLOCK), self.sharpnesses)
         return found.numpy()[:, : len(targets)]
 
 
@@ -55,8 +55,8 @@ def tuned(scorer: Scorer, validation: np.ndarray) -> Cache:
     """An empty cache, with the sharpness and share that do best on the start of the validation split."""
     static, recalled, _ = Cache(scorer, _SHARPNESSES).read(validation[:_TUNING_WORDS], scorer.start, None)
     _, sharpness, share = max(
-        (_mixed(static, own, share).sum(), sharpness, share)
-        for sharpness, own in zip(_SHARPNESSES, recalled, strict=True)
+        (_mixed(static, probabilities, share).sum(), sharpness, share)
+        for sharpness, probabilities in zip(_SHARPNESSES, recalled, strict=True)
         for share in _SHARES
     )
     return Cache(scorer, (sharpness,), share)
@@ -74,7 +74,7 @@ def _shares(cosines: tf.Tensor, words: tf.Tensor, sharpnesses: tuple[float, ...]
     age = places[SIZE:] - places[:, None]
     is_held, is_target = (age > 0) & (age <= SIZE) & (words[:, None] >= 0), words[:, None] == words[SIZE:]
     attentions = (tf.exp(sharpness * (cosines - 1)) * wide(is_held) for sharpness in sharpnesses)
-    return tf.stack([tf.reduce_sum(own * wide(is_target), 0) / tf.reduce_sum(own, 0) for own in attentions])
+    return tf.stack([tf.reduce_sum(paid * wide(is_target), 0) / tf.reduce_sum(paid, 0) for paid in attentions])
 
 
 def _mixed(static: np.ndarray, recalled: np.ndarray, share: float) -> np.ndarray:

@@ -9,10 +9,13 @@ import tensorflow as tf
 
 from dist_ptb.errors import UserError
 from dist_ptb.nn.compiled import dense, graph
+from dist_ptb.system.files import mode_within
 from dist_ptb.tasks.language.scorer import Scorer
+from dist_ptb.text.vocabulary import Vocabulary
 
 
-def export(scorer: Scorer, folder: Path) -> None:
+def export(scorer: Scorer, vocabulary: Vocabulary, folder: Path, source: Path) -> None:
+    """Its files are no more readable than `source`, a file of the run."""
     arrays = {name: weight.numpy() for name, weight in scorer.weights.items()}
     try:
         if folder.exists() and any(folder.iterdir()):
@@ -20,17 +23,21 @@ def export(scorer: Scorer, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as name:  # A failure leaves the folder empty.
             aside = Path(name)
-            module = _Exported(scorer)
+            module = _Exported(scorer, vocabulary)
             signatures = {"serving_default": module.predict, "start": module.start}
             tf.saved_model.save(module, str(aside / "saved_model"), signatures)
             (aside / "weights.safetensors").write_bytes(safetensors.numpy.save(arrays))
-            (aside / "vocab.txt").write_bytes(scorer.vocabulary.to_bytes())
+            (aside / "vocab.txt").write_bytes(vocabulary.to_bytes())
             with (aside / "embeddings.txt").open("w", encoding="utf-8") as file:
                 words, width = arrays["embedding"].shape
                 file.write(f"{words} {width}\n")
                 line = "%s" + " %.7g" * width + "\n"
-                for word, vector in zip(scorer.vocabulary.words, arrays["embedding"], strict=True):
+                for word, vector in zip(vocabulary.words, arrays["embedding"], strict=True):
                     file.write(line % (word, *vector.tolist()))
+            mode = mode_within([source], folder)
+            for path in aside.rglob("*") if mode != 0o666 else ():
+                if path.is_file():
+                    path.chmod(path.stat().st_mode & mode)
             for path in aside.iterdir():
                 path.rename(folder / path.name)
     except (OSError, tf.errors.OpError) as error:
@@ -40,9 +47,9 @@ def export(scorer: Scorer, folder: Path) -> None:
 class _Exported(tf.Module):
     """Plain TensorFlow ops only, so that any runtime can load it. State is [rows, parts, hidden]."""
 
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, vocabulary: Vocabulary) -> None:
         super().__init__()
-        network, vocabulary = scorer.streams.network, scorer.vocabulary
+        network = scorer.network
         self.weights = {name: tf.Variable(weight) for name, weight in scorer.weights.items()}
         numbering = tf.lookup.KeyValueTensorInitializer(vocabulary.words, tf.range(len(vocabulary)))
         self.ids = tf.lookup.StaticHashTable(numbering, vocabulary.unknown)
@@ -54,7 +61,7 @@ class _Exported(tf.Module):
             width = weights[network.output_table].shape[1]
             first = tf.zeros([tf.shape(words)[0], width]), tuple(tf.unstack(state, axis=1))
             ids = tf.transpose(self.ids.lookup(words))
-            features, states = tf.scan(lambda last, own: network.advance(weights, own, last[1]), ids, first)
+            features, states = tf.scan(lambda last, row: network.advance(weights, row, last[1]), ids, first)
             logits = dense(tf.transpose(features, [1, 0, 2]), tf.transpose(weights[network.output_table]))
             return {
                 "log_probs": tf.nn.log_softmax(logits + weights["softmax_bias"]),

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from dist_ptb.errors import UserError
-from dist_ptb.nn.cells import State
+from dist_ptb.nn.cell import State
 from dist_ptb.nn.compiled import Weights, compiled
 from dist_ptb.tasks.language.scorer import Scorer
 
@@ -32,12 +32,12 @@ class Sampler:
         if not (words >= 0 and 0 <= temperature < np.inf and top_k >= 0 and 0 < top_p <= 1 and (seed or 0) >= 0):
             raise UserError("--words, --temperature, --top_k and --seed must be 0 or more, and --top_p in (0, 1].")
         scorer, random = self.scorer, np.random.default_rng(seed)
-        state, word = scorer.start, np.array([scorer.vocabulary.end], np.int32)
+        state, word = scorer.start, np.array([scorer.end], np.int32)
         if len(prompt):
             state, word = scorer.running(prompt, state)[1], prompt[-1:]
         if temperature < 1e-6:
             temperature, top_k = 1.0, 1
-        limits = min(top_k, len(scorer.vocabulary)), float(top_p)
+        limits = min(top_k, len(scorer.table)), float(top_p)
         for done in range(0, words, _WORDS_AT_ONCE):
             draws = random.random(_WORDS_AT_ONCE, np.float32)
             ids, state = self._words(scorer.weights, word, state, draws, np.float32(temperature), *limits)
@@ -48,7 +48,7 @@ class Sampler:
         self, weights: Weights, word: tf.Tensor, state: State, draws: Any, temperature: Any, top_k: int, top_p: float
     ) -> tuple[tf.Tensor, State]:
         def step(carry: tuple[tf.Tensor, State], draw: tf.Tensor) -> tuple[tf.Tensor, State]:
-            logits, state = self.scorer.streams.network.next_logits(weights, *carry)
+            logits, state = self.scorer.network.next_logits(weights, *carry)
             return _choose(logits[0] / temperature, draw, top_k, top_p)[None], state
 
         ids, states = tf.scan(step, draws, (word, state))

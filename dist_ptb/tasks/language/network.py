@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.config import Config
-from dist_ptb.nn.cells import State
-from dist_ptb.nn.compiled import Weights, dense
+from dist_ptb.nn.cell import State
+from dist_ptb.nn.compiled import Weights, compiled, dense, graph
 from dist_ptb.nn.dropout import Noise, dropout
-from dist_ptb.nn.layers import Arrays, Stack, embed, look_up, uniform, vocabulary_weights
+from dist_ptb.nn.layers import Arrays, Shapes, Stack, drawn, embed, look_up, uniform, vocabulary_weights
+from dist_ptb.tasks.language.settings import LanguageSettings
+
+STATE = "recurrent"  # The name of the carried state, [rows, parts, hidden]
 
 
 class Network:
@@ -19,23 +21,33 @@ class Network:
     predict alone, and the model's logits are the mean of theirs: an ensemble with one softmax.
     """
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.towers = [Stack(f"tower{tower}/layer" if tower else "layer", config) for tower in range(config.towers)]
-        self.output_table = "embedding" if config.tied else "softmax"
-        self.state_parts = config.towers * self.towers[0].state_parts
-        self._normalised = config.width if config.tied else 0
+    def __init__(self, settings: LanguageSettings) -> None:
+        self.settings = settings
+        self.towers = [Stack(f"tower{tower}/layer" if tower else "layer", settings) for tower in range(settings.towers)]
+        self.output_table = "embedding" if settings.tied else "softmax"
+        self.state_parts = settings.towers * self.towers[0].state_parts
+        self._normalised = settings.width if settings.tied else 0
+        # Kept here, so that every validation and scorer shares what has been compiled
+        self.compiled_features, self.traced_advance = compiled(self.features), graph(self.advance)
+
+    def shapes(self, words: int) -> Shapes:
+        settings = self.settings
+        shapes: Shapes = {"embedding": (words, settings.towers * settings.width), "softmax_bias": (words,)}
+        for tower in self.towers:
+            shapes |= tower.shapes(settings.width)
+            if settings.tied:
+                shapes[_projection(tower)] = settings.hidden_size, settings.width
+        return shapes | ({} if settings.tied else {"softmax": (words, settings.towers * settings.hidden_size)})
 
     def initial_weights(self, random: np.random.Generator, counts: np.ndarray) -> Arrays:
-        config, words = self.config, len(counts)
-        weights = vocabulary_weights(random, counts, config.towers * config.width)
-        for tower in self.towers:
-            weights |= tower.initial_weights(random, config.width)
-            if config.tied:  # From zero, so that the model starts as the unigram model
-                weights[_projection(tower)] = np.zeros((config.hidden_size, config.width), np.float32)
-        if not config.tied:
-            weights["softmax"] = uniform(random, config.towers * config.hidden_size, words).T.copy()
-        if scale := config.init_scale:
+        settings, shapes = self.settings, self.shapes(len(counts))
+        weights = vocabulary_weights(random, counts, shapes["embedding"][1])
+        layers = {name: shape for name, shape in shapes.items() if name not in (*weights, "softmax")}
+        # The projections start at zero, so that the model starts as the unigram model.
+        weights |= drawn(random, layers, zeros=list(map(_projection, self.towers)))
+        if not settings.tied:
+            weights["softmax"] = uniform(random, *shapes["softmax"][::-1]).T.copy()
+        if scale := settings.init_scale:
             return {name: (2 * random.random(w.shape, np.float32) - 1) * scale for name, w in weights.items()}
         return weights
 
@@ -47,8 +59,10 @@ class Network:
     ) -> tuple[list[tf.Tensor], State]:
         """From ids [time, rows] to each tower's [time, rows, width]."""
 
-        def run(tower: Stack, inputs: tf.Tensor, own: State) -> tuple[tf.Tensor, State]:
-            return tower(weights, dropout(inputs, self.config.dropout, noise, f"{tower.name} input"), own, noise)
+        def run(tower: Stack, inputs: tf.Tensor, tower_state: State) -> tuple[tf.Tensor, State]:
+            return tower(
+                weights, dropout(inputs, self.settings.dropout, noise, f"{tower.name} input"), tower_state, noise
+            )
 
         vectors = embed(weights["embedding"], ids, normalised=self._normalised, dtype=weights["layer0/input"].dtype)
         return self._each_tower(weights, vectors, state, run)
@@ -61,7 +75,9 @@ class Network:
     def advance(self, weights: Weights, ids: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         """One step of `features`, from ids [rows], in plain ops."""
         vectors = look_up(weights["embedding"], ids, normalised=self._normalised)
-        features, state = self._each_tower(weights, vectors, state, lambda tower, *own: tower.advance(weights, *own))
+        features, state = self._each_tower(
+            weights, vectors, state, lambda tower, *given: tower.advance(weights, *given)
+        )
         return _averaged(features), state
 
     def next_logits(self, weights: Weights, ids: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
@@ -78,9 +94,9 @@ class Network:
         features = []
         last: State = ()
         for tower, inputs in zip(self.towers, self.columns(vectors), strict=True):
-            outputs, own = run(tower, inputs, state[len(last) : len(last) + tower.state_parts])
-            features.append(dense(outputs, weights[_projection(tower)]) if self.config.tied else outputs)
-            last += own
+            outputs, tower_state = run(tower, inputs, state[len(last) : len(last) + tower.state_parts])
+            features.append(dense(outputs, weights[_projection(tower)]) if self.settings.tied else outputs)
+            last += tower_state
         return features, last
 
     def columns(self, table: tf.Tensor) -> list[tf.Tensor]:

@@ -1,95 +1,101 @@
 """Training a language model on windows of running text."""
 
 import io
-import zlib
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.config import Config, differences
-from dist_ptb.data.corpus import Corpus
-from dist_ptb.data.corpus_cache import load_corpus
-from dist_ptb.data.windows import Windows
-from dist_ptb.data.word_sets import WordSets
 from dist_ptb.errors import UserError
-from dist_ptb.nn.cells import State
 from dist_ptb.nn.compiled import Weights, flat
-from dist_ptb.nn.layers import Arrays
+from dist_ptb.nn.layers import Arrays, count_weights
 from dist_ptb.nn.softmax import softmax_loss
-from dist_ptb.presets import Settings, fit_to_corpus
-from dist_ptb.shares import share
 from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.store.run import Run
-from dist_ptb.tasks.base import Batch, Lane, Outcome, Task
-from dist_ptb.tasks.language.model import read_vocabulary
-from dist_ptb.tasks.language.network import Network
+from dist_ptb.system.shares import share
+from dist_ptb.tasks.base import Loss, Outcome, Sums
+from dist_ptb.tasks.language.corpus_cache import corpus_files, load_corpus
+from dist_ptb.tasks.language.model import LanguageModel
+from dist_ptb.tasks.language.network import STATE, Network
+from dist_ptb.tasks.language.parent import inherit
 from dist_ptb.tasks.language.scorer import Scorer
-from dist_ptb.tasks.language.streams import Streams
+from dist_ptb.tasks.language.settings import LanguageSettings
+from dist_ptb.tasks.language.windows import Windows
+from dist_ptb.tasks.language.word_sets import WordSets
+from dist_ptb.tasks.sparse import SparseTask
+from dist_ptb.text.padding import PADDING
+from dist_ptb.text.vocabulary import Vocabulary
 
 VALIDATION_ROWS = 20
-_INHERITED = (
-    "tokens",
-    "vocab_size",
-    "min_count",
-    "cell",
-    "hidden_size",
-    "embedding_size",
-    "num_layers",
-    "towers",
-    "tied",
-)
 
 
-def create(config: Config, given: Settings) -> "LanguageTask":
-    vocabulary = start = None
-    if config.init_from:
-        run = Run(config.init_from).require("language")
-        inherited = {name: getattr(run.config, name) for name in _INHERITED}
-        asked = {name: given[name] for name in _INHERITED if name in given}
-        if changed := differences(asked, inherited, "now", f"in {run.path}"):
-            raise UserError(f"--init_from keeps the network and its vocabulary, but {changed}.")
-        config = replace(config, **inherited)
-        vocabulary, start = read_vocabulary(run), run.checkpoints.best().weights
-    corpus = load_corpus(config, vocabulary)
-    return LanguageTask(fit_to_corpus(config, given, len(corpus.splits["train"])), corpus, start)
+class LanguageTask(SparseTask):
+    Settings = LanguageSettings
+    reused_files = ("vocab.txt",)
+    data_label = "corpus"
+    unit = "words"
+    measure = training_measure = "perplexity"
 
+    def setup(self) -> None:
+        settings = self.settings
+        self._parent_weights: Arrays | None = None
+        vocabulary = self._inherited_vocabulary() if settings.init_from else None
+        self.corpus = corpus = load_corpus(settings, vocabulary, self.data)
+        if corpus.overlap and self.stored_files is None:
+            raise UserError(corpus.overlap)
+        self.sources += tuple(corpus_files(settings).values())
+        settings.fit_to_corpus(len(corpus.splits["train"]))
+        self.network = Network(settings)
+        seed = settings.seed if settings.shift_windows else None
+        self.windows = Windows(corpus.splits["train"], settings.batch_size, settings.num_steps, seed)
+        self.steps_per_epoch = self.windows.per_epoch
+        self._choose_tables()
 
-class LanguageTask(Task):
-    def __init__(self, config: Config, corpus: Corpus, start: Arrays | None = None) -> None:
-        self.config, self.corpus, self._start = config, corpus, start
-        self.network = Network(config)
-        self.streams = Streams(self.network)
-        self.state_parts = self.network.state_parts
-        self.fingerprint = corpus.fingerprint
-        if start:
-            self.fingerprint += f"+{zlib.crc32(start['embedding'].tobytes()):08x}"
-        self.facts = {"test_unknown_words": corpus.unknown["test"]}
+        self.facts["test_unknown_words"] = corpus.unknown["test"]
+        towers = f"{settings.towers} towers of " if settings.towers > 1 else ""
+        self.model_description = f"{settings.model}: {towers}{self.network.towers[0].description}"
         sizes = ", ".join(
             f"{split} {len(ids):,} ({corpus.unknown[split] / len(ids):.1%} unknown)"
             for split, ids in corpus.splits.items()
         )
-        self.description = f"{config.data_path or 'PTB'}: vocabulary {len(corpus.vocabulary):,}; {sizes}"
+        name = settings.data_path or ("PTB" if self.data is None else "the given lines")
+        self.data_description = f"{name}: vocabulary {len(corpus.vocabulary):,}; {sizes}"
 
-        # The tutorial reads the same windows in every epoch.
-        seed = None if config.follows_tutorial else config.seed
-        self.windows = Windows(corpus.splits["train"], config.batch_size, config.num_steps, seed)
-        self.steps_per_epoch = self.windows.per_epoch
+    def _inherited_vocabulary(self) -> Vocabulary:
+        if self.stored_files is not None:  # From its first checkpoint on, a run no longer needs its parent.
+            if "vocab.txt" not in self.stored_files:
+                raise UserError("The run's vocab.txt is missing or damaged. Copy it from the run that it started from.")
+            return Vocabulary.from_bytes(self.stored_files["vocab.txt"])
+        parent = Run(self.settings.init_from)
+        vocabulary, self._parent_weights = inherit(self.settings, parent, has_data=self.data is not None)
+        self.is_pretrained, self.sources = True, (parent.path / "vocab.txt",)
+        self.facts["parent_id"] = parent.record["run_id"]
+        return vocabulary
 
+    def _choose_tables(self) -> None:
+        """Which weights are read by place in each step's set of words, and which may be sliced."""
+        settings, words = self.settings, len(self.corpus.vocabulary)
         self.tables = ("embedding",)
-        self._by_row: tuple[str, ...] = () if config.tied else ("embedding",)
-        if config.sampled_words:
+        self._by_row: tuple[str, ...] = () if settings.tied else ("embedding",)
+        if settings.sampled_words:
             self.training_measure = "sampled perplexity"  # Lower than the true one
-            self.tables = ("embedding",) if config.tied else ("embedding", "softmax")
+            self.tables = ("embedding",) if settings.tied else ("embedding", "softmax")
             self._by_row = (*self.tables, "softmax_bias")
-        elif config.follows_tutorial and not config.tied:
-            # Slices send each word's features and their gradient, in place of the table's gradient.
-            is_cheaper = 4 * config.batch_size * config.num_steps < len(corpus.vocabulary)
-            self.sliceable = ("softmax", "softmax_bias") if is_cheaper else ()
+        elif not settings.tied and 4 * settings.batch_size * settings.num_steps < words:
+            # Slices send each word's features and their gradient, which is then less than the table's gradient.
+            self.sliceable = "softmax", "softmax_bias"
         if self._by_row:
-            distinct_steps = min(self.total_steps, self.steps_per_epoch) if seed is None else self.total_steps
-            batches = (self.windows[index] for index in range(distinct_steps))
-            self.word_sets = WordSets(batches, corpus.counts, config.sampled_words)
+            steps = self.total_steps if settings.shift_windows else min(self.total_steps, self.steps_per_epoch)
+            self.word_sets = WordSets(self.windows, steps, self.corpus.counts, settings.sampled_words)
+
+    def fingerprint(self) -> str:
+        return self.corpus.fingerprint
+
+    def footprint(self, rows: int) -> tuple[int, int]:
+        settings, words = self.settings, len(self.corpus.vocabulary)
+        logits = self.word_sets.size if settings.sampled_words else words
+        floats = settings.towers * (2 * logits + self.network.towers[0].floats_per_position())
+        return count_weights(self.network.shapes(words)), 4 * rows * settings.num_steps * floats
 
     def files(self) -> dict[str, bytes]:
         files = {"vocab.txt": self.corpus.vocabulary.to_bytes()}
@@ -99,49 +105,59 @@ class LanguageTask(Task):
         return files
 
     def initial_weights(self) -> Arrays:
-        return self._start or self.network.initial_weights(self.random(), self.corpus.counts)
+        return self._parent_weights or self.network.initial_weights(self.random(), self.corpus.counts)
 
-    def batch(self, step: int) -> Batch:
+    def initial_state(self) -> Arrays:
+        return {STATE: np.zeros((self.network.state_parts, self.settings.hidden_size), np.float32)}
+
+    def sparse_batch(self, step: int) -> tuple[Arrays, Arrays]:
         ids = self.windows[step - 1]
         inputs, targets, touched = ids, ids, {}
-        if self._by_row:  # These weights are read by place in the step's set of words.
+        if self._by_row:
             words, inputs = self.word_sets.choose(ids, self.random(step))
             touched = dict.fromkeys(self._by_row, words)
             targets = inputs if "softmax_bias" in touched else ids
-        return Batch({"inputs": inputs[:, :-1], "targets": targets[:, 1:]}, targets[:, 1:].size, touched)
+        return {"inputs": inputs[:, :-1], "targets": targets[:, 1:]}, touched
 
-    def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:
-        inputs, targets = tf.transpose(lane.rows["inputs"]), lane.rows["targets"]
-        features, state = self.network.tower_features(weights, inputs, lane.state, lane.noise)
+    def loss(self, weights: Weights, shard: Any) -> Loss:
+        inputs, targets = tf.transpose(shard.rows["inputs"]), shard.rows["targets"]
+        state = tuple(tf.unstack(shard.state[STATE], axis=1))
+        features, state = self.network.tower_features(weights, inputs, state, shard.noise)
         bias = weights["softmax_bias"]
-        if "softmax_bias" in lane.touched:  # A word that is seldom in the set stands for many that are not.
-            bias -= tf.gather(self.word_sets.log_chance, lane.touched["softmax_bias"])
+        if "softmax_bias" in shard.touched:  # A word that is seldom in the set stands for many that are not.
+            bias -= tf.gather(self.word_sets.log_chance, shard.touched["softmax_bias"])
         all_slices = None
-        if peers := lane.peers:  # This worker scores every row, on its own words.
-            features = [peers.gather(own, 1, self.config.batch_size) for own in features]
-            targets = lane.all_rows["targets"] - peers.own(len(self.corpus.vocabulary)).start
-            all_slices = peers.stack
+        if workers := shard.workers:  # This worker scores every row, on its own words.
+            features = [workers.gather(tower, 1, self.settings.batch_size) for tower in features]
+            targets = shard.all_rows["targets"] - workers.local_part(len(self.corpus.vocabulary)).start
+            all_slices = workers.stack
         table = tf.cast(weights[self.network.output_table], features[0].dtype)
         targets = tf.reshape(tf.transpose(targets), [-1])
         towers = zip(features, self.network.columns(table), strict=True)
-        total = tf.add_n([softmax_loss(flat(own), part, bias, targets, all_slices=all_slices) for own, part in towers])
+        total = tf.add_n(
+            [softmax_loss(flat(x), columns, bias, targets, all_slices=all_slices) for x, columns in towers]
+        )
         # The value is the towers' mean, but each gets the gradient that it would have alone.
-        return total - tf.stop_gradient(total - total / len(features)), state
+        mean = total - tf.stop_gradient(total - total / len(features))
+        return Loss(mean, inputs.shape.num_elements(), {STATE: tf.stack(state, 1)})
 
-    def validate(self, weights: Weights, worker: int, workers: int) -> tuple[float, float]:
-        ids = self.corpus.splits["valid"]
-        mine = share(range(VALIDATION_ROWS), worker, workers)
-        if not mine:
-            return 0.0, 0
+    def validate(self, weights: Weights, worker: int, workers: int) -> Sums:
+        ids, end = self.corpus.splits["valid"], self.corpus.vocabulary.end
+        rows = share(range(VALIDATION_ROWS), worker, workers)
+        if not rows:
+            return {"loss": 0.0, "count": 0}
         length = -(-len(ids) // VALIDATION_ROWS)
-        places = np.arange(length)[:, None] + np.array(mine) * length  # [time, rows]
-        inputs = np.where(places > 0, ids.take(places - 1, mode="clip"), self.corpus.vocabulary.end)
-        targets = np.where(places < len(ids), ids.take(places, mode="clip"), -1)
-        scores, _ = self.streams.score(weights, inputs, targets, self.network.zero_state(len(mine)))
-        return -float(scores.sum(dtype=np.float64)), int((targets >= 0).sum())
+        places = np.arange(length)[:, None] + np.array(rows) * length  # [time, rows]
+        inputs = np.where(places > 0, ids.take(places - 1, mode="clip"), end)
+        targets = np.where(places < len(ids), ids.take(places, mode="clip"), PADDING)
+        scores, _ = Scorer(self.network, weights, end).rows(inputs, targets, self.network.zero_state(len(rows)))
+        return {"loss": -scores.sum(dtype=np.float64), "count": (targets >= 0).sum()}
 
-    def finish(self, best: Checkpoint) -> Outcome:
-        scorer = Scorer(self.streams, self.corpus.vocabulary, best)
-        test = self.corpus.splits["test"]
-        perplexity = self.measured(-float(scorer.running(test, scorer.start)[0].sum(dtype=np.float64)) / len(test))
+    def test(self, best: Checkpoint) -> Outcome:
+        scorer, ids = Scorer.of(self.network, best, self.corpus.vocabulary.end), self.corpus.splits["test"]
+        perplexity = self.measured(-float(scorer.running(ids, scorer.start)[0].sum(dtype=np.float64)) / len(ids))
         return Outcome({"test_perplexity": perplexity}, f"test perplexity {perplexity:.2f}")
+
+    @classmethod
+    def load(cls, run: Run, settings: LanguageSettings, best: Checkpoint) -> LanguageModel:
+        return LanguageModel(run, settings, best)

@@ -1,31 +1,27 @@
 """A trained translator, as users call it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.data import text
-from dist_ptb.data.pairs import UNKNOWN_ID, Subwords, padded
 from dist_ptb.errors import UserError
-from dist_ptb.nn.cells import State
+from dist_ptb.nn.cell import State
 from dist_ptb.nn.compiled import graph
-from dist_ptb.runtime import usable_cores
 from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.store.run import Run
+from dist_ptb.system.resources import usable_cores
+from dist_ptb.tasks.translation.lengths import padded
 from dist_ptb.tasks.translation.network import Network, Source
 from dist_ptb.tasks.translation.search import beam_search
+from dist_ptb.text.tokenizers import TOKENIZERS, Subwords
 
 MAX_SUBWORDS = 1000
 MAX_BEAM = 100
 _ROWS = 64
 _GROUP = 64
-
-
-def load(run: Run, checkpoint: Checkpoint) -> "Translator":
-    return Translator(Network(run.config), Subwords(run.read("subwords.model")), checkpoint)
 
 
 def likeliest(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -43,8 +39,10 @@ def likeliest(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
 class Translator:
     def __init__(self, network: Network, subwords: Subwords, checkpoint: Checkpoint) -> None:
         self.network, self.subwords = network, subwords
+        checkpoint.require_weights(network.shapes(len(subwords.vocabulary)))
         arrays = checkpoint.weights
-        arrays["softmax_bias"] = np.where(np.arange(len(subwords.pieces)) == UNKNOWN_ID, -1e9, arrays["softmax_bias"])
+        is_unknown = np.arange(len(subwords.vocabulary)) == Subwords.UNKNOWN_ID
+        arrays["softmax_bias"] = np.where(is_unknown, -1e9, arrays["softmax_bias"])
         for name, filler in ("embedding", 0), ("softmax_bias", -1e9):  # Whole groups, for `likeliest`
             spare = [(0, -len(arrays[name]) % _GROUP), (0, 0)][: arrays[name].ndim]
             arrays[name] = np.pad(arrays[name], spare, constant_values=filler)
@@ -56,21 +54,35 @@ class Translator:
 
     def translate(self, lines: Iterable[str], beam: int = 5) -> list[str]:
         """One translation for each line. A blank line gives a blank line."""
+        groups = [[lines] if isinstance(lines, str) else list(lines)]
+        return [translation for group in self.translate_groups(groups, beam) for translation in group]
+
+    def translate_groups(self, groups: Iterable[list[str]], beam: int = 5) -> Iterator[list[str]]:
+        """Answers each group of lines before it reads the next, and all that come before a line that is too long."""
         if not 1 <= beam <= MAX_BEAM:
             raise UserError(f"--beam={beam} must be between 1 and {MAX_BEAM}.")
-        lines = [" ".join(text.split(line, "word")) for line in ([lines] if isinstance(lines, str) else lines)]
-        sources = self.subwords.encode(lines)
-        order = sorted((index for index, line in enumerate(lines) if line), key=lambda index: -len(sources[index]))
-        if order and len(sources[order[0]]) > MAX_SUBWORDS:
-            start = lines[order[0]][:30]
-            raise UserError(f"The line that starts {start!r} has over {MAX_SUBWORDS} subwords. Give a sentence a line.")
+        answered = 0
+        for lines in groups:
+            sources = self.subwords.encode([" ".join(TOKENIZERS["word"].split(line)) for line in lines])
+            fitting = list(takewhile(lambda ids: len(ids) <= MAX_SUBWORDS, sources))
+            if fitting:
+                yield self.translate_ids(fitting, beam)
+            answered += len(fitting)
+            if len(fitting) < len(sources):
+                raise UserError(f"Line {answered + 1} has over {MAX_SUBWORDS} subwords. Give a sentence a line.")
+
+    def translate_ids(self, sources: list[list[int]], beam: int = 5) -> list[str]:
+        """A source that is only its end mark, or that is too long, gives nothing."""
+        order = [index for index, ids in enumerate(sources) if 1 < len(ids) <= MAX_SUBWORDS]
+        order.sort(key=lambda index: -len(sources[index]))
         if beam not in self._steps:
             self._steps[beam] = self._traced_step(beam)
         batches = [[sources[index] for index in order[at : at + _ROWS]] for at in range(0, len(order), _ROWS)]
+        pieces = self.subwords.vocabulary.words
         with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
             found = (ids for batch in pool.map(lambda batch: self._search(batch, beam), batches) for ids in batch)
-            translations = dict(zip(order, map(self.subwords.decode, found), strict=True))
-        return [translations.get(index, "") for index in range(len(lines))]
+            translations = {i: self.subwords.join(pieces[n] for n in ids) for i, ids in zip(order, found, strict=True)}
+        return [translations.get(index, "") for index in range(len(sources))]
 
     def _search(self, sources: list[list[int]], beam: int) -> list[list[int]]:
         source, state = self._encode(padded(sources, len(sources)))
@@ -87,7 +99,7 @@ class Translator:
         return beam_search(expand, np.array([2 * len(ids) + 10 for ids in sources]), beam)
 
     def _traced_step(self, beam: int) -> Any:
-        hidden = self.network.config.hidden_size
+        hidden = self.network.settings.hidden_size
 
         def step(source: Source, ids: tf.Tensor, places: tf.Tensor, state: State) -> Any:
             state = tuple(tf.reshape(tf.gather_nd(part, places), [-1, hidden]) for part in state)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.config import Config
-from dist_ptb.data.pairs import END_ID
-from dist_ptb.nn.cells import State
+from dist_ptb.nn.cell import State
 from dist_ptb.nn.compiled import Weights, dense, wide
 from dist_ptb.nn.dropout import Noise, dropout
-from dist_ptb.nn.layers import Arrays, Stack, embed, look_up, uniform, vocabulary_weights
+from dist_ptb.nn.layers import Arrays, Shapes, Stack, drawn, embed, look_up, vocabulary_weights
+from dist_ptb.tasks.translation.settings import TranslationSettings
+from dist_ptb.text.tokenizers import Subwords
 
 Run = Callable[[Stack, tf.Tensor, State], tuple[tf.Tensor, State]]  # Takes a stack through some time steps
 
@@ -25,26 +25,32 @@ class Source(NamedTuple):
 
 
 class Network:
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.forward, self.backward = Stack("forward", config), Stack("backward", config)
-        self.decoders = Stack("lower", config), Stack("upper", config)
+    def __init__(self, settings: TranslationSettings) -> None:
+        self.settings = settings
+        self.forward, self.backward = Stack("forward", settings), Stack("backward", settings)
+        self.decoders = Stack("lower", settings), Stack("upper", settings)
+
+    def shapes(self, words: int) -> Shapes:
+        hidden, width = self.settings.hidden_size, self.settings.width
+        shapes: Shapes = {
+            "embedding": (words, width),
+            "softmax_bias": (words,),
+            **self.forward.shapes(width),
+            **self.backward.shapes(width),
+            "summary": (2 * hidden, hidden),
+            **self.decoders[0].shapes(width),
+            **self.decoders[1].shapes(2 * hidden),
+            "projection": (3 * hidden, width),
+        }
+        if self.settings.attention:
+            shapes["memory"] = 2 * hidden + width, hidden
+            shapes |= {f"{stack.name}_query": (hidden, hidden) for stack in self.decoders}
+        return shapes
 
     def initial_weights(self, random: np.random.Generator, counts: np.ndarray) -> Arrays:
-        hidden, width = self.config.hidden_size, self.config.width
-        weights = {
-            **vocabulary_weights(random, counts, width),
-            **self.forward.initial_weights(random, width),
-            **self.backward.initial_weights(random, width),
-            "summary": uniform(random, 2 * hidden, hidden),
-            **self.decoders[0].initial_weights(random, width),
-            **self.decoders[1].initial_weights(random, 2 * hidden),
-            "projection": np.zeros((3 * hidden, width), np.float32),
-        }
-        if self.config.attention:
-            weights["memory"] = uniform(random, 2 * hidden + width, hidden)
-            weights |= {f"{stack.name}_query": uniform(random, hidden, hidden) for stack in self.decoders}
-        return weights
+        weights = vocabulary_weights(random, counts, self.settings.width)
+        layers = {name: shape for name, shape in self.shapes(len(counts)).items() if name not in weights}
+        return weights | drawn(random, layers, zeros=["projection"])
 
     def encode(self, weights: Weights, source: tf.Tensor) -> tuple[Source, State]:
         """From padded ids [rows, length] to what the decoder looks at, and the state that it starts in.
@@ -52,10 +58,12 @@ class Network:
         In plain ops, so that no shape has to be compiled.
         """
 
-        def run(stack: Stack, inputs: tf.Tensor, own: State) -> tuple[tf.Tensor, State]:
-            return tf.scan(lambda last, row: stack.advance(weights, row, last[1]), inputs, (own[0], own))
+        def run(stack: Stack, inputs: tf.Tensor, stack_state: State) -> tuple[tf.Tensor, State]:
+            return tf.scan(
+                lambda last, row: stack.advance(weights, row, last[1]), inputs, (stack_state[0], stack_state)
+            )
 
-        inputs = look_up(weights["embedding"], tf.transpose(tf.maximum(source, 0)), normalised=self.config.width)
+        inputs = look_up(weights["embedding"], tf.transpose(tf.maximum(source, 0)), normalised=self.settings.width)
         return self._encode(weights, source, inputs, run)
 
     def _encode(self, weights: Weights, source: tf.Tensor, inputs: tf.Tensor, run: Run) -> tuple[Source, State]:
@@ -70,17 +78,17 @@ class Network:
         backward = reverse(run(self.backward, reverse(inputs), zeros)[0])
         summary = tf.tanh(dense(tf.concat([reverse(forward)[0], backward[0]], 1), weights["summary"]))
         state = (wide(summary),) * (2 * self.forward.state_parts)
-        if not self.config.attention:
+        if not self.settings.attention:
             return Source(summary[:, None], tf.zeros([rows, 1, 1])), state
         memory = _swap(dense(tf.concat([forward, backward, inputs], 2), weights["memory"]))
         return Source(memory, tf.where(real, 0.0, -1e9)[:, None]), state
 
     def features(self, weights: Weights, source: tf.Tensor, target: tf.Tensor, noise: Noise | None = None) -> tf.Tensor:
         """[length, rows, width], for predicting each word of `target` from those before it."""
-        previous = tf.pad(target[:, :-1], [[0, 0], [1, 0]], constant_values=END_ID)
+        previous = tf.pad(target[:, :-1], [[0, 0], [1, 0]], constant_values=Subwords.END_ID)
 
-        def run(stack: Stack, inputs: tf.Tensor, own: State) -> tuple[tf.Tensor, State]:
-            return stack(weights, inputs, own, noise)
+        def run(stack: Stack, inputs: tf.Tensor, stack_state: State) -> tuple[tf.Tensor, State]:
+            return stack(weights, inputs, stack_state, noise)
 
         encoded, state = self._encode(weights, source, self._embed(weights, source, noise, "source"), run)
         return self._decode(weights, encoded, self._embed(weights, previous, noise, "target"), state, run, noise)[0]
@@ -88,11 +96,11 @@ class Network:
     def next_logits(self, weights: Weights, source: Source, ids: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         """One step for ids [beam, rows], to logits [beam * rows, words]. A sentence's beams share its source."""
 
-        def run(stack: Stack, inputs: tf.Tensor, own: State) -> tuple[tf.Tensor, State]:
-            outputs, own = stack.advance(weights, tf.reshape(inputs, [-1, inputs.shape[2]]), own)
-            return tf.reshape(outputs, [ids.shape[0], -1, outputs.shape[1]]), own
+        def run(stack: Stack, inputs: tf.Tensor, stack_state: State) -> tuple[tf.Tensor, State]:
+            outputs, stack_state = stack.advance(weights, tf.reshape(inputs, [-1, inputs.shape[2]]), stack_state)
+            return tf.reshape(outputs, [ids.shape[0], -1, outputs.shape[1]]), stack_state
 
-        inputs = look_up(weights["embedding"], ids, normalised=self.config.width)
+        inputs = look_up(weights["embedding"], ids, normalised=self.settings.width)
         features, state = self._decode(weights, source, inputs, state, run, None)
         features = tf.reshape(features, [-1, features.shape[2]])
         return tf.nn.bias_add(
@@ -111,26 +119,26 @@ class Network:
         contexts: list[tf.Tensor] = []
         last: State = ()
         for stack in self.decoders:
-            outputs, own = run(stack, inputs, state[len(last) : len(last) + stack.state_parts])
+            outputs, stack_state = run(stack, inputs, state[len(last) : len(last) + stack.state_parts])
             context = self._attend(weights.get(f"{stack.name}_query"), outputs, source)
-            contexts.append(dropout(context, self.config.dropout, noise, f"{stack.name}_context"))
+            contexts.append(dropout(context, self.settings.dropout, noise, f"{stack.name}_context"))
             inputs = tf.concat([outputs, contexts[-1]], 2)
-            last += own
+            last += stack_state
         return dense(tf.concat([outputs, *contexts], 2), weights["projection"]), last
 
     def _attend(self, query: tf.Tensor | None, outputs: tf.Tensor, source: Source) -> tf.Tensor:
         if query is None:
             return _swap(source.memory) + tf.zeros_like(outputs)
         scores = wide(tf.matmul(_swap(dense(outputs, query)), source.memory, transpose_b=True))
-        attention = tf.nn.softmax(scores * self.config.hidden_size**-0.5 + source.penalty)
+        attention = tf.nn.softmax(scores * self.settings.hidden_size**-0.5 + source.penalty)
         return _swap(tf.matmul(tf.cast(attention, outputs.dtype), source.memory))
 
     def _embed(self, weights: Weights, ids: tf.Tensor, noise: Noise | None, site: str) -> tf.Tensor:
         dtype = weights["projection"].dtype
         vectors = embed(
-            weights["embedding"], tf.transpose(tf.maximum(ids, 0)), normalised=self.config.width, dtype=dtype
+            weights["embedding"], tf.transpose(tf.maximum(ids, 0)), normalised=self.settings.width, dtype=dtype
         )
-        return dropout(vectors, self.config.dropout, noise, site)
+        return dropout(vectors, self.settings.dropout, noise, site)
 
 
 def _swap(tensor: tf.Tensor) -> tf.Tensor:

@@ -1,101 +1,141 @@
 """Training a translator on batches of pairs of like length."""
 
 import hashlib
-from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.config import Config
-from dist_ptb.data.pairs import Pairs, Subwords, padded, padded_length, read_pairs
 from dist_ptb.errors import UserError
-from dist_ptb.nn.cells import State
 from dist_ptb.nn.compiled import Weights, flat, graph, wide
 from dist_ptb.nn.dropout import Noise
-from dist_ptb.nn.layers import Arrays
+from dist_ptb.nn.layers import Arrays, count_weights
 from dist_ptb.nn.softmax import softmax_loss
-from dist_ptb.presets import Settings
 from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.tasks.base import Batch, Lane, Outcome, Task
-from dist_ptb.tasks.translation.model import MAX_SUBWORDS, Translator
+from dist_ptb.store.run import Run
+from dist_ptb.tasks.base import Loss, Outcome, Shard, Sums, Task
+from dist_ptb.tasks.translation.lengths import Shape, fewest_shapes, padded_length
+from dist_ptb.tasks.translation.model import Translator
 from dist_ptb.tasks.translation.network import Network
+from dist_ptb.tasks.translation.pairs import given_pairs, pair_files, with_held_out
+from dist_ptb.tasks.translation.settings import TranslationSettings
+from dist_ptb.text.padding import padded_rows
+from dist_ptb.text.splits import identical_splits
+from dist_ptb.text.tokenizers import Subwords
 
 MAX_TRAINING_SUBWORDS = 200
 LABEL_SMOOTHING = 0.1
 _MIN_STEPS = 300
+_MAX_SUBWORD_PAIRS = 200_000
 _VALIDATION_ROWS = 48
 
 Encoded = list[tuple[list[int], list[int]]]
 
 
-def create(config: Config, given: Settings) -> "TranslationTask":
-    splits = read_pairs(config)
-    # A handful of pairs makes a few steps an epoch, which is too few to learn from.
-    epochs = max(config.epochs, min(_MIN_STEPS * config.batch_size // len(splits["train"]), 60))
-    return TranslationTask(replace(config, epochs=given.get("epochs", float(epochs))), splits)
-
-
 class TranslationTask(Task):
+    Settings = TranslationSettings
     tables = ("embedding",)
     varying_length = True
+    data_label = "corpus"
+    unit = "words"
+    measure = "perplexity"
     training_measure = "smoothed perplexity"
 
-    def __init__(self, config: Config, splits: dict[str, Pairs]) -> None:
-        self.config, self.splits, self.facts = config, splits, {}
-        self.network = Network(config)
-        self.subwords = Subwords.learn(splits["train"], config.vocab_size)
+    def setup(self) -> None:
+        settings = self.settings
+        given = given_pairs(settings, self.data)
+        self.splits = splits = with_held_out(given)
+        if self.stored_files is None and (overlap := identical_splits(given)):
+            raise UserError(overlap)
+        if self.data is None:
+            self.sources = tuple(chain.from_iterable(pair_files(settings).values()))
+        # A handful of pairs makes a few steps an epoch, which is too few to learn from.
+        settings.default_to(
+            epochs=max(settings.epochs, min(_MIN_STEPS * settings.batch_size // len(splits["train"]), 60))
+        )
+
+        self.network = Network(settings)
+        sample = splits["train"][:: len(splits["train"]) // _MAX_SUBWORD_PAIRS + 1]
+        self.subwords = Subwords.learn(chain.from_iterable(sample), settings.vocab_size)
         self.train, self.valid = self._encoded("train"), self._encoded("valid")
         self._lengths = padded_length(np.array([[len(side) for side in pair] for pair in self.train]))
-        self.steps_per_epoch = -(-len(self.train) // config.batch_size)
-        self.fingerprint = hashlib.sha256(repr((sorted(splits.items()), self.subwords.pieces)).encode()).hexdigest()
-        self.description = (
-            f"{config.data_path}: {config.source} to {config.target}, {len(self.subwords.pieces):,} subwords; "
-            f"pairs: train {len(self.train):,} ({len(splits['train']) - len(self.train):,} too long), "
-            f"valid {len(self.valid):,}, test {len(splits['test']):,}"
-        )
+        self._shapes: list[Shape] = []  # Unless there are any, each batch takes the least that holds it.
+        self.steps_per_epoch = -(-len(self.train) // settings.batch_size)
         self._epoch = lru_cache(1)(self._shuffled)
         self._validation_loss = graph(self._nats, reduce_retracing=True)
 
+        self.model_description = f"{settings.model}: {self.network.forward.description}"
+        name = (
+            f"{settings.data_path}: {settings.source} to {settings.target}" if self.data is None else "the given pairs"
+        )
+        self.data_description = (
+            f"{name}, {len(self.subwords.vocabulary):,} subwords; "
+            f"pairs: train {len(self.train):,} ({len(splits['train']) - len(self.train):,} too long), "
+            f"valid {len(self.valid):,}, test {len(splits['test']):,}"
+        )
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr((sorted(self.splits.items()), self.subwords.vocabulary.words)).encode()).hexdigest()
+
+    def footprint(self, rows: int) -> tuple[int, int]:
+        words, (source, target) = len(self.subwords.vocabulary), self._lengths.max(0).tolist()
+        floats = 2 * (source + target) * self.network.forward.floats_per_position() + 2 * target * words
+        return count_weights(self.network.shapes(words)), 4 * rows * floats
+
+    def limit_shapes(self, most: int) -> None:
+        typical = self._lengths[self._epoch(0)].max(1).tolist()
+        longest = np.maximum(self._lengths.max(0), _shape_of(self.valid)).tolist()
+        self._shapes = fewest_shapes(list(map(tuple, typical)), tuple(longest), most)
+
     def files(self) -> dict[str, bytes]:
-        return {"subwords.model": self.subwords.model, "vocab.txt": "\n".join([*self.subwords.pieces, ""]).encode()}
+        return {"subwords.model": self.subwords.model, "vocab.txt": self.subwords.vocabulary.to_bytes()}
 
     def initial_weights(self) -> Arrays:
         targets = np.fromiter(chain.from_iterable(target for _, target in self.train), np.int32)
-        return self.network.initial_weights(self.random(), np.bincount(targets, minlength=len(self.subwords.pieces)))
+        counts = np.bincount(targets, minlength=len(self.subwords.vocabulary))
+        return self.network.initial_weights(self.random(), counts)
 
-    def batch(self, step: int) -> Batch:
+    def batch(self, step: int) -> Arrays:
         epoch, index = divmod(step - 1, self.steps_per_epoch)
-        source, target = _sides([self.train[row] for row in self._epoch(epoch)[index]], self.config.batch_size)
-        return Batch({"source": source, "target": target}, int((target >= 0).sum()), {})
+        return self._padded([self.train[row] for row in self._epoch(epoch)[index]], self.settings.batch_size)
 
-    def loss(self, weights: Weights, lane: Lane) -> tuple[tf.Tensor, State]:
-        return self._nats(weights, lane.rows["source"], lane.rows["target"], lane.noise), ()
+    def loss(self, weights: Weights, shard: Shard) -> Loss:
+        source, target = shard.rows["source"], shard.rows["target"]
+        return Loss(self._nats(weights, source, target, shard.noise), tf.reduce_sum(wide(target >= 0)))
 
-    def validate(self, weights: Weights, worker: int, workers: int) -> tuple[float, float]:
+    def validate(self, weights: Weights, worker: int, workers: int) -> Sums:
         ordered = sorted(self.valid, key=lambda pair: len(pair[1]))
         starts = range(0, len(ordered), _VALIDATION_ROWS)[worker::workers]
-        batches = [_sides(ordered[start : start + _VALIDATION_ROWS], _VALIDATION_ROWS) for start in starts]
-        loss = sum(float(self._validation_loss(weights, *batch, None)) for batch in batches)
-        return loss, sum(int((target >= 0).sum()) for _, target in batches)
+        batches = [self._padded(ordered[start : start + _VALIDATION_ROWS], _VALIDATION_ROWS) for start in starts]
+        return {
+            "loss": sum(float(self._validation_loss(weights, *batch.values(), None)) for batch in batches),
+            "count": sum((batch["target"] >= 0).sum() for batch in batches),
+        }
 
-    def finish(self, best: Checkpoint) -> Outcome:
+    def test(self, best: Checkpoint) -> Outcome:
         from sacrebleu import BLEU
 
         translator = Translator(self.network, self.subwords, best)
         measures = {}
         for split in "valid", "test":
             sources, references = zip(*self.splits[split], strict=True)
-            # A line too long to translate counts as translated to nothing.
-            fits = (len(ids) <= MAX_SUBWORDS for ids in self.subwords.encode(list(sources)))
-            found = translator.translate(source * own for source, own in zip(sources, fits, strict=True))
+            found = translator.translate_ids(self.subwords.encode(list(sources)))
             for name, tokenize in ("bleu", "13a"), ("bleu_tok_none", "none"):
-                measures[f"{split}_{name}"] = (
-                    BLEU(force=True, tokenize=tokenize).corpus_score(found, [references]).score
-                )
+                bleu = BLEU(force=True, tokenize=tokenize)
+                measures[f"{split}_{name}"] = bleu.corpus_score(found, [references]).score
         summary = f"test BLEU {measures['test_bleu']:.2f} ({measures['test_bleu_tok_none']:.2f} with -tok none)"
         return Outcome(measures, summary)
+
+    @classmethod
+    def load(cls, run: Run, settings: TranslationSettings, best: Checkpoint) -> Translator:
+        return Translator(Network(settings), run.parse("subwords.model", Subwords), best)
+
+    def _padded(self, pairs: Encoded, rows: int) -> Arrays:
+        needed = _shape_of(pairs)
+        shape = next((shape for shape in self._shapes if shape[0] >= needed[0] and shape[1] >= needed[1]), needed)
+        sources, targets = zip(*pairs, strict=True)
+        return {"source": padded_rows(sources, rows, shape[0]), "target": padded_rows(targets, rows, shape[1])}
 
     def _nats(self, weights: Weights, source: tf.Tensor, target: tf.Tensor, noise: Noise | None) -> tf.Tensor:
         features = flat(self.network.features(weights, source, target, noise))
@@ -114,10 +154,11 @@ class TranslationTask(Task):
     def _shuffled(self, epoch: int) -> np.ndarray:
         """[steps, batch_size] pairs: grouped by length, and otherwise in random order."""
         random = self.random(0, epoch + 1)
-        chosen = np.resize(random.permutation(len(self.train)), self.steps_per_epoch * self.config.batch_size)
+        chosen = np.resize(random.permutation(len(self.train)), self.steps_per_epoch * self.settings.batch_size)
         by_length = chosen[np.lexsort(self._lengths[chosen].T)]
         return random.permutation(by_length.reshape(self.steps_per_epoch, -1))
 
 
-def _sides(pairs: Encoded, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    return padded([source for source, _ in pairs], rows), padded([target for _, target in pairs], rows)
+def _shape_of(pairs: Encoded) -> Shape:
+    source, target = (int(padded_length(max(map(len, side)))) for side in zip(*pairs, strict=True))
+    return source, target

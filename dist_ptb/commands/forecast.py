@@ -1,0 +1,26 @@
+"""Usage: dist-ptb forecast RUN [FILE] [FLAGS]
+
+Prints forecasts as CSV, with an 80% interval. Without FILE: for the series that the run trained on.
+`-`: standard input. The flags that describe FILE default to the run's own.
+"""
+
+from dist_ptb.commands import cli
+from dist_ptb.tasks.forecast.settings import READING, ForecastSettings
+
+
+def main() -> None:
+    (run, *file), flags = cli.parse(
+        __doc__,
+        range(1, 3),
+        horizon=(0, "Values ahead. 0: as many as the run trained for."),
+        plot=("", "Also draw the first few series into this PNG file."),
+        cell=cli.CELL,
+        **cli.options_for({name: ForecastSettings.declared[name] for name in READING}),
+    )
+    from dist_ptb.api import load
+
+    forecaster = load(run, "forecast", cell=flags.cell or None)
+    from dist_ptb.tasks.forecast.model import as_csv
+
+    reading = cli.given(flags, READING)
+    print(as_csv(forecaster.forecast(*file, horizon=flags.horizon, plot=flags.plot, **reading)), end="")

@@ -1,1 +1,0 @@
-"""Reading users' files into arrays. Nothing here imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""Settings, which are also flags. Nothing here imports TensorFlow."""

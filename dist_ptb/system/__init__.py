@@ -1,0 +1,1 @@
+"""What the project needs of the machine: files, streams, threads, devices and TensorFlow itself."""

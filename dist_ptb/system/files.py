@@ -1,0 +1,130 @@
+"""Folders whose files are never seen half-written, even after a power cut, and paths that stay put."""
+
+import errno
+import os
+import re
+import stat
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from dist_ptb.errors import UserError
+
+PARTIAL = ".partial"
+PRIVATE = 0o600
+# Waiting will not cure these. Any other error of a disk or a file server may pass.
+LASTING_ERRORS = {
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP),
+}
+_URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # `Path` turns two slashes into one.
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    if url := _URL.match(os.fspath(path)):
+        raise UserError(f"{path} is a URL, and {url[1]}:// is not supported. Give a path on this machine.")
+    return Path(path).expanduser()
+
+
+def pinned(path: str | Path) -> Path:
+    """Follows a link such as runs/latest now, since the next run to start will move it."""
+    path = local_path(path)
+    return Path(os.path.realpath(path)) if os.path.islink(path) else path
+
+
+def mode_within(sources: Iterable[Path], folder: Path) -> int:
+    """The mode for files in `folder` that lets nobody read them who cannot read all of `sources`."""
+    folder = folder.resolve()
+    status = folder.stat()
+    group = status.st_gid if status.st_mode & stat.S_ISGID else os.getegid()
+    mode = 0o666
+    for source in (path.resolve() for path in sources if path.exists()):
+        # A closed folder above the source guards it too, unless it also guards the copy.
+        guards = [(parent, stat.S_IXOTH) for parent in source.parents if not folder.is_relative_to(parent)]
+        for path, for_others in [(source, stat.S_IROTH), *guards]:
+            status = path.stat()
+            if not status.st_mode & for_others:
+                is_open_to_group = status.st_mode & for_others << 3 and status.st_gid == group
+                mode &= 0o660 if is_open_to_group else PRIVATE
+    return mode
+
+
+class Folder:
+    """Holds the folder itself and not its name, so it follows a rename and never reaches a namesake."""
+
+    def __init__(self, path: Path, mode: int = 0o666) -> None:
+        self._path, self.mode = path, mode  # The mode is that of new files, before the umask.
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    @property
+    def path(self) -> Path:
+        """Where it is now."""
+        with suppress(OSError):
+            if os.path.samestat(self._path.stat(), os.stat(self._descriptor)):
+                return self._path
+        with suppress(OSError):
+            return Path(os.readlink(f"/proc/self/fd/{self._descriptor}"))
+        return self._path
+
+    def open(self, name: str, how: str, buffering: int = -1) -> BinaryIO:
+        def opener(path: str, flags: int) -> int:
+            return os.open(path, flags, self.mode, dir_fd=self._descriptor)
+
+        return open(name, how, buffering, opener=opener)  # type: ignore[return-value]
+
+    def read(self, name: str) -> bytes:
+        with self.open(name, "rb") as file:
+            return file.read()
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.writing(name) as file:
+            file.write(content)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """The caller must be the only writer of `name`."""
+        aside = name + PARTIAL
+        self.remove(aside)  # One that was left behind would keep its mode.
+        try:
+            with self.open(aside, "w+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(aside, name, src_dir_fd=self._descriptor, dst_dir_fd=self._descriptor)
+        finally:
+            self.remove(aside)
+        with self._inner(os.path.dirname(name)) as parent:
+            os.fsync(parent)
+
+    def names(self, subfolder: str = "") -> list[str]:
+        try:
+            with self._inner(subfolder) as descriptor:
+                return os.listdir(descriptor)
+        except FileNotFoundError:
+            return []
+
+    def make_subfolder(self, name: str) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(name, dir_fd=self._descriptor)
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=self._descriptor)
+
+    def restrict(self, name: str) -> None:
+        """Takes from an older file what `mode` does not allow."""
+        mode = os.stat(name, dir_fd=self._descriptor).st_mode
+        if stat.S_ISREG(mode) and mode & 0o066 & ~self.mode:
+            with suppress(PermissionError):  # Another user's file, or a file system without modes
+                os.chmod(name, mode & self.mode, dir_fd=self._descriptor)
+
+    @contextmanager
+    def _inner(self, subfolder: str) -> Iterator[int]:
+        descriptor = os.open(subfolder or ".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._descriptor)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,83 @@
+"""The language model's settings: its presets, and how their defaults follow the corpus."""
+
+import math
+from typing import Any, ClassVar
+
+from dist_ptb.settings.declaration import setting
+from dist_ptb.settings.recurrent import MAX_VOCABULARY, RecurrentSettings
+
+PTB_WORDS = 929_589
+NETWORK = (  # What --init_from keeps
+    *("tokens", "vocab_size", "min_count"),
+    *("cell", "hidden_size", "embedding_size", "num_layers", "towers", "tied"),
+)
+
+_TUTORIAL = {
+    "tied": False,
+    "embedding_size": 0,
+    "sampled_words": 0,
+    "batch_size": 20,
+    "optimizer": "sgd",
+    "learning_rate": 1.0,
+    "schedule": "stepwise",
+    "loss_per": "row",
+    "shift_windows": False,
+    "precision": "float32",
+}
+_COLUMNS = "init_scale hidden_size num_layers num_steps dropout max_grad_norm full_rate_epochs epochs rate_decay"
+_TUTORIAL_ROWS = {
+    "small": (0.1, 200, 2, 20, 0.0, 5.0, 4, 13.0, 0.5),
+    "medium": (0.05, 650, 2, 35, 0.5, 5.0, 6, 39.0, 0.8),
+    "large": (0.04, 1500, 2, 35, 0.65, 10.0, 14, 55.0, 1 / 1.15),
+    "test": (0.1, 2, 1, 2, 0.0, 1.0, 1, 1.0, 0.5),
+}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {},
+    "quick": {"hidden_size": 224, "embedding_size": 112, "epochs": 1.0, "dropout": 0.0, "weight_decay": 0.01},
+    "best": {
+        "towers": 10,
+        "epochs": 12.0,
+        "dropout": 0.25,
+        "sampled_words": 1500,
+        "learning_rate": 0.012,
+        "weight_decay": 0.08,
+    },
+    **{name: _TUTORIAL | dict(zip(_COLUMNS.split(), row, strict=True)) for name, row in _TUTORIAL_ROWS.items()},
+}
+
+
+class LanguageSettings(RecurrentSettings):
+    """The defaults are the `fast` preset."""
+
+    PRESETS = _PRESETS
+    DEFAULT_RATES: ClassVar[dict[str, float]] = {"adamw": 0.005, "muon": 0.01, "sgd": 1.0}
+
+    model: str = setting("fast", "A preset. Any setting in it can be overridden by its flag.", choices=tuple(_PRESETS))
+    init_from: str = setting(
+        "", "A run whose vocabulary, weights and data to start from.", on_resume="remembered", shared=False
+    )
+    tokens: str = setting("word", "Split text into words or characters.", choices=("word", "char"))
+    vocab_size: int = setting(50_000, "The most words to keep.", low=3, high=MAX_VOCABULARY)
+    min_count: int = setting(0, "Rarer words become <unk>. 0: 1 if the text has <unk>, else 2.", low=0)
+    num_steps: int = setting(35, "The window that gradients flow back through.", low=1, high=10_000)
+    shift_windows: bool = setting(True, "Start the rows at a new place in each epoch.")
+    towers: int = setting(1, "Networks trained side by side, whose logits are averaged.", low=1, high=64)
+    tied: bool = setting(True, "Tie the softmax to the embedding. Without it: the tutorial's network.")
+    init_scale: float = setting(0.0, "Start all weights uniform in ± this. 0: by each one's size.", low=0)
+    sampled_words: int = setting(300, "Train the softmax on the batch's words and this many more. 0: on all.", low=0)
+    epochs = 3.0
+    learning_rate = 0.01
+
+    def fit_to_corpus(self, words: int) -> None:
+        """The modern presets are tuned on PTB. This moves what the user left unset to suit another size."""
+        if self.model in _TUTORIAL_ROWS:
+            return
+        shortage = PTB_WORDS / words
+        self.default_to(
+            # A small corpus needs more passes and more dropout. A large one needs neither.
+            epochs=max(1, round(self.epochs * shortage ** (0.1 if shortage > 1 else 0.33))),
+            dropout=round(min(max(self.dropout + 0.07 * math.log(shortage), 0), 0.6), 3),
+            # Long runs want a lower rate, and so do weights that are already trained.
+            learning_rate=self.learning_rate * min(1, shortage**0.25) * (0.25 if self.init_from else 1),
+            weight_decay=self.weight_decay * min(1, shortage**0.5),
+        )

@@ -1,0 +1,1 @@
+"""Reading, splitting and tokenising text. Nothing here imports TensorFlow."""

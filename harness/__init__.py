@@ -1,0 +1,1 @@
+"""Real workers, test hosts and generated data, which the tests and the benchmarks share."""
