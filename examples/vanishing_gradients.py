@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from dist_ptb.system import plots
 from dist_ptb.api import load, train
 from dist_ptb.nn.layers import look_up
 from dist_ptb.nn.softmax import softmax_loss
 from dist_ptb.reader import ptb_raw_data
+from dist_ptb.system import plots
 
 DISTANCE, ROWS = 60, 200
 

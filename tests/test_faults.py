@@ -115,7 +115,8 @@ def test_a_cut_link_ends_both_sides_with_75(endless, run, tmp_path, engine):
 @each_engine
 def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, engine):
     slow = (
-        "import time; from dist_ptb.commands import cli, train; from dist_ptb.store.checkpoints import Checkpoints as C; "
+        "import time; from dist_ptb.commands import cli, train; "
+        "from dist_ptb.store.checkpoints import Checkpoints as C; "
         "save = C.save; C.save = lambda *given: (time.sleep(8), save(*given)); cli.run(train.main)"
     )
     line = [sys.executable, "-c", slow, *endless[len(TRAIN) :], "--max_steps=5"]
@@ -210,3 +211,62 @@ def test_a_worker_that_waits_for_its_peers_obeys_sigterm(endless, tmp_path):
         wait_until(is_listening)
         job.send(0, signal.SIGTERM)
         assert job.codes(seconds=30) == [143]
+
+
+@each_engine
+@pytest.mark.thorough
+def test_a_long_compile_is_not_a_lost_peer(endless, run, tmp_path, engine):
+    """One worker's first call takes three times --peer_timeout, with no allowance left to hide behind."""
+    slow = (
+        "import time; from dist_ptb.commands import cli, train; from dist_ptb.system.runtime import import_tensorflow; "
+        "import_tensorflow(); from dist_ptb.training.stepper import Program as P; call, pauses = P.__call__, [15]; "
+        "P.__call__ = lambda *given: (time.sleep(pauses.pop() if pauses else 0), call(*given))[1]; cli.run(train.main)"
+    )
+    flags = [*endless[len(TRAIN) :], "--max_steps=5", f"--strategy={engine}"]
+    Job(ENGINES[engine], [[*TRAIN, *flags], [sys.executable, "-c", slow, *flags]], tmp_path / "job").succeed()
+    assert saved_step(run) == 5
+
+
+@each_engine
+@pytest.mark.thorough
+def test_a_worker_that_freezes_while_compiling_is_still_lost(endless, tmp_path, engine):
+    frozen = (
+        "import os; from dist_ptb.commands import cli, train; from dist_ptb.system.runtime import import_tensorflow; "
+        "import_tensorflow(); from dist_ptb.training.stepper import Program as P; "
+        "P.__call__ = lambda *given: os.kill(os.getpid(), 19); cli.run(train.main)"
+    )
+    flags = [*endless[len(TRAIN) :], f"--strategy={engine}", "--join_timeout=20"]
+    with Job(ENGINES[engine], [[*TRAIN, *flags], [sys.executable, "-c", frozen, *flags]], tmp_path / "job") as job:
+        assert job.code(0, seconds=120) == 75, job.output(0)
+
+
+@pytest.mark.parametrize("engine", [thorough("horovod"), thorough("multi_worker"), "ring"])
+def test_a_calling_program_gets_an_error_for_a_frozen_peer_and_can_exit(tiny, run, tmp_path, engine):
+    settings = tiny | {"epochs": 300, "save_path": str(run), "peer_timeout": 4, "strategy": engine}
+    program = (
+        "from dist_ptb import api, errors\n"
+        f"try: api.train(**{settings})\n"
+        "except errors.PeerLost as error: print('caught', error, flush=True)"
+    )
+    with Job(ENGINES[engine], [[sys.executable, "-c", program]] * 2, tmp_path / "job") as job:
+        wait_for_training(run)
+        job.send(1, signal.SIGSTOP)
+        job.code(0, seconds=60)
+        assert "caught Lost a peer" in job.output(0)
+
+
+def test_a_hangup_is_ignored_under_nohup(endless, run, tmp_path):
+    with Job("", [["nohup", *endless]], tmp_path / "job") as job:
+        wait_for_training(run)
+        job.send(0, signal.SIGHUP)
+        steps = len(losses(run))
+        wait_until(lambda: len(losses(run)) > steps + 1000 or job.has_ended(0))
+        job.send(0, signal.SIGUSR1)
+        assert job.codes() == [128 + signal.SIGUSR1]
+
+
+@pytest.mark.parametrize("rank", [0, thorough(1)])
+def test_a_worker_restarted_alone_on_a_finished_run_exits_0(tiny_run, tmp_path, rank):
+    line = [*TRAIN, f"--save_path={tiny_run}", "--strategy=multi_worker"]
+    with Job("TF_CONFIG", [line], tmp_path / "job", free_addresses(2), first_rank=rank) as job:
+        assert job.codes(seconds=60) == [0] and "is finished" in job.output(0)

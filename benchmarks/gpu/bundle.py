@@ -1,9 +1,10 @@
 """The files of an exported step, which NumPy alone can read.
 
-NAME.mlir is the step, and NAME.refresh.mlir renews Muon's whiteners. Both take what is carried from step to step and
+NAME.mlir is the step, and NAME.refresh.mlir.gz renews Muon's whiteners. Both take what is carried from step to step and
 return it, and the step also takes a queue of 20 batches. NAME.json has the settings, and NAME.npz the arguments.
 """
 
+import gzip
 import json
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,20 @@ LARGEST_STORED = 20_000  # Larger weights are drawn again from a seed, which kee
 def stand_in(shape: tuple[int, ...], spread: float, seed: int) -> np.ndarray:
     """Uniform, with the standard deviation `spread`."""
     return (2 * np.random.default_rng(seed).random(shape, np.float32) - 1) * np.float32(3**0.5 * spread)
+
+
+def write_program(folder: Path, name: str, text: str) -> None:
+    """Only each preset's own step is left as plain text."""
+    if "." in name:
+        (folder / f"{name}.mlir.gz").write_bytes(gzip.compress(text.encode(), 1))
+    else:
+        (folder / f"{name}.mlir").write_text(text)
+
+
+def read_program(folder: Path, name: str) -> str:
+    if "." in name:
+        return gzip.decompress((folder / f"{name}.mlir.gz").read_bytes()).decode()
+    return (folder / f"{name}.mlir").read_text()
 
 
 def names(folder: Path) -> list[str]:

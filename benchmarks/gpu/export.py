@@ -66,10 +66,10 @@ def export(folder: Path, name: str) -> None:
         carried, report = step.update(carried._replace(state=state), inputs, batch, norm)
         return carried, *queue.advanced(report)[1:]
 
-    (folder / f"{name}.mlir").write_text(_lowered(one_step, changing, chunk.inputs[0]))
+    bundle.write_program(folder, name, _lowered(one_step, changing, chunk.inputs[0]))
     refreshes = [number for number in chunk.steps if is_refresh_step(number) and task.settings.optimizer == "muon"]
     if refreshes:
-        (folder / f"{name}.refresh.mlir").write_text(_lowered(step.refreshed, carried))
+        bundle.write_program(folder, f"{name}.refresh", _lowered(step.refreshed, carried))
 
     arguments = tf.nest.flatten((changing, chunk.inputs[0]))
     np.savez_compressed(folder / f"{name}.npz", **{str(i): x for i, x in enumerate(arguments) if i not in drawn})

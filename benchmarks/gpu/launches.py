@@ -51,7 +51,7 @@ def main(folder: Path, names: list[str]) -> None:
         os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": f"--xla_dump_to={dump} --xla_gpu_autotune_level=0"}
         for name in names or bundle.names(folder):
             started = time.process_time()
-            _compile((folder / f"{name}.mlir").read_text())
+            _compile(bundle.read_program(folder, name))
             counts = _counts(next(dump.glob("*thunk_sequence_after*")).read_text())
             rows.append([f"`{name}`", *counts.values(), f"{time.process_time() - started:.0f}"])
             print(name, counts, file=sys.stderr, flush=True)

@@ -33,8 +33,8 @@ ROUNDS, QUEUES_A_ROUND = (7, 10) if DEVICE.platform == "gpu" else (1, 1)
 class Exported:
     def __init__(self, folder: Path, name: str) -> None:
         self.case, arrays = bundle.read(folder, name)
-        self._step = _loaded(folder / f"{name}.mlir")
-        self._refresh = _loaded(folder / f"{name}.refresh.mlir") if self.case["refreshes"] else None
+        self._step = _loaded(bundle.read_program(folder, name))
+        self._refresh = _loaded(bundle.read_program(folder, f"{name}.refresh")) if self.case["refreshes"] else None
         count = self.case["carried"]
         self._carried, (self._reports, *self._batches) = (
             [jax.device_put(array, DEVICE) for array in part] for part in (arrays[:count], arrays[count + 1 :])
@@ -75,9 +75,9 @@ def main(folder: Path, names: list[str]) -> None:
         sys.exit(" ".join(failures))
 
 
-def _loaded(path: Path) -> Any:
+def _loaded(text: str) -> Any:
     with mlir.make_ir_context():
-        module = mlir.ir.Module.parse(path.read_text())
+        module = mlir.ir.Module.parse(text)
         return DEVICE.client.compile_and_load(module, DeviceList((DEVICE,)), get_compile_options(1, 1))
 
 

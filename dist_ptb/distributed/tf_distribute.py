@@ -19,6 +19,7 @@ _NETWORK_ERRORS = (
     tf.errors.FailedPreconditionError,
     tf.errors.UnknownError,
 )
+_mirrored: dict[object, tf.distribute.Strategy] = {}
 
 
 class StrategyEngine(Engine):
@@ -50,8 +51,13 @@ class StrategyEngine(Engine):
 def mirrored(devices: Devices) -> Engine:
     if len(set(devices.names)) < len(devices.names):  # TensorFlow had started before it could be given more CPUs.
         return Engine("mirrored", devices)
-    summing = None if devices.plan.collective_ops else tf.distribute.ReductionToOneDevice()
-    return StrategyEngine("mirrored", tf.distribute.MirroredStrategy(devices.names, summing), devices, Launcher())
+    key = devices.names, devices.plan.collective_ops
+    if key not in _mirrored:
+        # Every strategy numbers its collectives from the same start, and a process may use each number only once.
+        numbered = type("Mirrored", (tf.distribute.MirroredStrategy,), {"_collective_key_base": 100 * len(_mirrored)})
+        summing = None if devices.plan.collective_ops else tf.distribute.ReductionToOneDevice()
+        _mirrored[key] = numbered(devices.names, summing)
+    return StrategyEngine("mirrored", _mirrored[key], devices, Launcher())
 
 
 def multi_worker(launcher: Launcher, devices: Devices, meeting: Meeting, peer_timeout: float) -> Engine:

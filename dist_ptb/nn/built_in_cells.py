@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from dist_ptb.nn.cell import Cell, Product, State
+from dist_ptb.nn.scan import UNROLLED_STEPS
 
 
 def sigmoid(x: tf.Tensor) -> tf.Tensor:
@@ -13,10 +14,13 @@ def sigmoid(x: tf.Tensor) -> tf.Tensor:
 
 def lstm(projected: tf.Tensor, state: State, product: Product) -> State:
     hidden, memory = state
-    # All four gates pass through one tanh, which XLA vectorises. Apart, it does not.
-    halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], np.float32), hidden.shape[1])
-    gates = tf.tanh((projected + product("recurrent", hidden)) * halves)
-    input_gate, forget_gate, candidate, output_gate = tf.split(gates, 4, axis=1)
+    summed = projected + product("recurrent", hidden)
+    scales = np.array([0.5, 0.5, 1, 0.5], np.float32)  # Three of the tanhs stand for sigmoids.
+    if UNROLLED_STEPS.get() > 1:  # On a GPU, four separate tanhs join the rest of the cell in one kernel.
+        gates = [tf.tanh(part * scale) for part, scale in zip(tf.split(summed, 4, axis=1), scales, strict=True)]
+    else:  # On a CPU, XLA vectorises one tanh over all the gates, and not four.
+        gates = tf.split(tf.tanh(summed * np.repeat(scales, hidden.shape[1])), 4, axis=1)
+    input_gate, forget_gate, candidate, output_gate = gates
     memory = (0.5 * forget_gate + 0.5) * memory + (0.5 * input_gate + 0.5) * candidate
     return (0.5 * output_gate + 0.5) * tf.tanh(memory), memory
 

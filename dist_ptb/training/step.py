@@ -79,7 +79,7 @@ class Step:
             self.slices = {name: workers.local_part(shapes[name][0]) for name in task.sliceable}
         self.rules = {
             name: rule_for(task.settings, shape, name in task.tables, dtype)
-            for name, shape in shapes.items()
+            for name, shape in sorted(shapes.items())  # One order of summing, wherever the weights came from
             if name not in task.frozen
         }
         self._traced_lane = graph(self._lane, jit_compile=task.jit_compile and not plan.compiles_whole)
