@@ -63,7 +63,10 @@ def fit(
 
     objective = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics, "weighted_metrics": weighted_metrics}
     problem = Problem(model, data, validation_data, sample_weight, objective)
-    return training.run(Request.checked(settings | {"task": "keras"}, problem, on_validation))
+    result = training.run(Request.checked(settings | {"task": "keras"}, problem, on_validation))
+    if not problem.has_run_weights:  # A worker that found the run finished, and joined nobody
+        load(result["save_path"], model=model)
+    return result
 
 
 def start(**settings: Any) -> int:

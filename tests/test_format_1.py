@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from dist_ptb.api import load, train
+from dist_ptb.store.run import Run
 from harness.jobs import losses
 from harness.samples import PAIRS, SALES, generated_text
 
@@ -46,3 +47,18 @@ def test_the_forecaster_opens_and_resumes(tmp_path):
     assert list(load(STORED / "forecast").forecast()["forecast"]) == pytest.approx(expected, rel=1e-5)
     result, loss = resumed("forecast", tmp_path, **SALES, hidden_size=4, embedding_size=4, horizon=3, batch_size=8)
     assert (result["test_mae"], loss) == pytest.approx((33.819367, 0.304193), rel=1e-5)
+
+
+def test_save_path_alone_resumes_it_twice_and_it_then_has_an_identity(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Format 1 stored the data's path as it was typed.
+    Path("text.txt").write_text(generated_text(300), encoding="utf-8")
+    run = shutil.copytree(STORED / "language", tmp_path / "run")
+    train(save_path=run, max_steps=45, precision="float32")
+    assert {Run(run).checkpoints.read(step).run_id for step in (40, 45)} == {"", Run(run).record["run_id"]}
+    assert train(save_path=run)["test_perplexity"] == pytest.approx(7.5967, rel=1e-3)
+
+
+def test_a_fine_tuned_run_of_the_tutorials_recipe_resumes_without_its_parent(tmp_path):
+    (tmp_path / "text.txt").write_text(generated_text(300, seed=1), encoding="utf-8")
+    result, loss = resumed("tuned", tmp_path, data_path=tmp_path / "text.txt")
+    assert (result["test_perplexity"], loss) == pytest.approx((8.64074, 1.673529), rel=1e-4)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import layers
 
 from dist_ptb import api
-from dist_ptb.errors import UserError
+from dist_ptb.errors import Diverged, UserError
 from harness.jobs import Job, losses
 from tests.support.keras_model import build, examples, fit
 from tests.support.marks import thorough
@@ -171,6 +171,11 @@ class Shaky(layers.Layer):
         return inputs + tf.random.normal(tf.shape(inputs))
 
 
+class Unseeded(layers.Layer):
+    def call(self, inputs):
+        return inputs + keras.random.normal(inputs.shape[1:])
+
+
 class OwnStep(keras.Sequential):
     def train_step(self, data):
         return {}
@@ -185,6 +190,7 @@ class OwnStep(keras.Sequential):
             {},
             "mine is stateful",
         ),
+        (lambda: regression(Unseeded(name="my_noise")), {}, "my_noise.* draws from Keras's global generator"),
         (lambda: OwnStep([layers.Dense(1)]), {}, "OwnStep has its own train_step"),
         (regression, {"loss": keras.losses.MeanSquaredError(reduction="sum")}, "reduction='sum'"),
         (regression, {"loss": None}, "needs a loss"),
@@ -193,7 +199,7 @@ class OwnStep(keras.Sequential):
         (regression, {"row_groups": 2, "cpu_replicas": 3}, "only 2 groups"),
         (regression, {"hidden_size": 3}, "not of --task=keras"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_cannot_keep_the_promise_is_refused_by_name(tmp_path, make, changes, message):
     with pytest.raises(UserError, match=message):
@@ -208,3 +214,24 @@ def test_other_data_or_another_model_cannot_resume_a_run(tmp_path):
         api.fit(regression(), (X, -Y), **settings)
     with pytest.raises(UserError, match="does not fit this model"):
         api.fit(regression(layers.Dense(2)), (X, Y), **settings)
+
+
+def test_a_model_that_reads_text_and_keeps_its_compiled_loss(tmp_path):
+    lines, labels = np.array(["a b c", "b c d", "x y", "y z z"] * 8), np.array([0, 0, 1, 1] * 8)
+    words = layers.TextVectorization(output_sequence_length=3)
+    words.adapt(lines)
+    model = keras.Sequential([keras.Input((), dtype="string"), words, layers.Embedding(9, 1), layers.GlobalMaxPool1D()])
+    model.compile(loss=lambda y, logits: keras.losses.binary_crossentropy(y[:, None], logits, from_logits=True))
+    accuracy = keras.metrics.BinaryAccuracy("right", threshold=0)
+    settings = {"batch_size": 8, "epochs": 5, "learning_rate": 0.1, "save_path": tmp_path}
+    assert (
+        api.fit(model, (lines, labels), validation_data=[lines[:7], labels[:7]], metrics=[accuracy], **settings)[
+            "valid_right"
+        ]
+        == 1
+    )
+
+
+def test_a_run_with_no_validation_data_can_still_fail(tmp_path):
+    with pytest.raises(Diverged, match=r"on its first batches.*call it again with"):
+        api.fit(regression(), (X, Y), loss="mse", batch_size=8, learning_rate=900, save_path=tmp_path)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import treebank
 
+from dist_ptb.api import train
 from dist_ptb.errors import UserError
 from dist_ptb.reader import ptb_producer, ptb_raw_data
 from dist_ptb.tasks.language.corpus_cache import load_corpus
@@ -53,3 +54,10 @@ def test_windows_follow_each_row():
         [[[0, 1], [5, 6], [10, 11]], [[1, 2], [6, 7], [11, 12]]],
         [[[2, 3], [7, 8], [12, 13]], [[3, 4], [8, 9], [13, 14]]],
     ]
+
+
+@pytest.mark.thorough
+def test_the_quick_recipe_reaches_its_perplexity(tmp_path):
+    """The tutorial's `small` publishes 121.39 on validation after five epochs."""
+    result = train(model="quick", save_path=tmp_path)
+    assert (result["valid_perplexity"], result["test_perplexity"]) == pytest.approx((118.1, 112.3), abs=0.7)

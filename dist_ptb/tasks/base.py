@@ -90,7 +90,7 @@ class Task:
     sources: tuple[Path, ...] = ()  # The files read, besides --data_path. The run is no more readable than they are.
     reused_files: ClassVar[tuple[str, ...]] = ()  # Those of `files` that `setup` needs again on a resume
     is_pretrained = False  # If so, the initial weights are validated too.
-    allowed_worsening = 0.02  # A run whose validation loss ends higher than it began by this share has failed.
+    allowed_worsening = 0.1  # A run whose validation loss ends higher than it began by this share has failed.
 
     def __init__(self, settings: Any, data: Any = None, stored_files: Mapping[str, bytes] | None = None) -> None:
         self.settings = settings

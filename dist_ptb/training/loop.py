@@ -71,10 +71,24 @@ class Loop:
         return False
 
     def judge(self) -> str:
-        if self.progress.initial_validation is None and verdict.is_doubtful(self.progress):
-            arrays = self.group.together(lambda: as_arrays(self.task.initial_weights()))
-            self._validate_initial({name: tf.constant(array) for name, array in arrays.items()})
-        return verdict.judge(self.task, self.progress)
+        """Fails a finished run that was of no use. Returns anything that should be said of one that was."""
+        progress, task = self.progress, self.task
+        verdict.require_updates(progress, is_final=True)
+        if progress.initial_validation is None and verdict.is_doubtful(progress):
+            arrays = self.group.together(lambda: as_arrays(task.initial_weights()))
+            initial = {name: tf.constant(array) for name, array in arrays.items()}
+            if not progress.best:  # With nothing held out, some training batches have to serve.
+                final = snapshots.whole_weights(self.stepper, self.group.merge)
+                first, last = self.group.chiefs(lambda: list(map(self._loss_on_first_batches, (initial, final))))
+                return verdict.judge(task, progress, first, last)
+            self._validate_initial(initial)
+        if progress.initial_validation is None or progress.best is None:
+            return ""
+        return verdict.judge(task, progress, progress.initial_validation, progress.best[1])
+
+    def _loss_on_first_batches(self, weights: Weights) -> float:
+        sums = self.task.summed(weights, map(self.task.batch, range(1, min(self.task.total_steps, 8) + 1)))
+        return float(sums["loss"] / sums["count"])
 
     def take_block(self, limit: int) -> dict[str, int]:
         """Takes about half a second's steps, up to step `limit`. Returns the workers' votes on what comes next."""

@@ -179,11 +179,12 @@ class Program:
         return replica.step.contributions(needed, values(self.queues[replica]).current(self.dtypes))
 
     def _apply(self, replica: Replica, state: Weights, batch: Contribution, squared_norm: tf.Tensor) -> None:
-        variables = replica.carried, self.queues[replica]
+        no_rows = {"rows": {}, "all_rows": {}}  # The update needs none, and XLA could not read rows of text.
+        queue = self.queues[replica]
+        variables = replica.carried, queue._replace(inputs=queue.inputs._replace(**no_rows))
         carried, queue = values(variables)
-        new, report = replica.step.update(
-            carried._replace(state=state), queue.current(self.dtypes), batch, squared_norm
-        )
+        inputs = queue.current(self.dtypes._replace(**no_rows))
+        new, report = replica.step.update(carried._replace(state=state), inputs, batch, squared_norm)
         assign(variables, (carried, queue), (new, queue.advanced(report)))
 
 

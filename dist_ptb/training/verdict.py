@@ -6,7 +6,7 @@ from dist_ptb.tasks.base import Task
 
 _MOST_SKIPPED = 0.8
 _STEPS_TO_SETTLE = 50  # The loss scale may need some steps to come down.
-_OVERFITTING = 0.25  # How much worse validation may also get, if the training loss has fallen
+_OVERFITTING = 15  # If the training loss has fallen, validation may worsen this many times as much.
 
 
 class NotFinite(Diverged):
@@ -27,25 +27,17 @@ def require_updates(progress: Progress, is_final: bool = False) -> None:
 
 
 def is_doubtful(progress: Progress) -> bool:
-    """Whether it is worth validating the initial weights, to compare."""
-    if progress.best is None or progress.first_loss is None:
+    """Whether it is worth measuring the initial weights, to compare."""
+    if progress.first_loss is None:  # It began in format 1.
         return False
-    return not progress.has_learned or _worsening(progress.first_loss, progress.best[1]) > -0.05
+    return not progress.has_learned or bool(progress.best and _worsening(progress.first_loss, progress.best[1]) > -0.05)
 
 
-def judge(task: Task, progress: Progress) -> str:
-    """Raises `Diverged` for a run that ended clearly worse than it began. Returns a note for one slightly so."""
-    require_updates(progress, is_final=True)
-    if progress.best and progress.initial_validation is not None:
-        what, first, last = f"validation {task.measure}", progress.initial_validation, progress.best[1]
-        allowed = task.allowed_worsening + (_OVERFITTING if progress.has_learned else 0)
-    elif not progress.best and progress.first_loss is not None and progress.recent_loss is not None:
-        what, first, last = f"training {task.training_measure}", progress.first_loss, progress.recent_loss
-        allowed = task.allowed_worsening + 2 * _OVERFITTING  # Of single batches, and so noisy
-    else:
-        return ""
+def judge(task: Task, progress: Progress, first: float, last: float) -> str:
+    """Raises `Diverged` if the loss has clearly risen from `first` to `last`. Returns a note if it has slightly."""
+    what = f"validation {task.measure}" if progress.best else f"{task.measure} on its first batches"
     note = f"The model ended worse than it began: {what} {task.measured(last):.5g}, from {task.measured(first):.5g}."
-    if _worsening(first, last) > allowed:
+    if not _worsening(first, last) <= task.allowed_worsening * (_OVERFITTING if progress.has_learned else 1):
         raise Diverged(note)
     return note if _worsening(first, last) > 1e-4 else ""
 

@@ -40,7 +40,8 @@ class Forecaster:
     def forecast(self, file: Any = None, horizon: int = 0, plot: str | Path = "", **reading: Any) -> pd.DataFrame:
         """Columns unique_id, ds, forecast, lo_80 and hi_80. Default: the run's own series and horizon.
 
-        `file` is a path or a DataFrame. `reading` takes `encoding`, `decimal` and the `*_column` settings, where they are not the run's.
+        `file` is a path or a DataFrame. `reading` takes `encoding`, `decimal` and the `*_column` settings, where they
+        are not the run's.
         """
         if unknown := reading.keys() - set(READING):
             raise UserError(f"Unknown setting: {min(unknown)}.")

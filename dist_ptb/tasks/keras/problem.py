@@ -20,9 +20,11 @@ class Problem:
             raise UserError(f"Keras is on its {keras.backend.backend()} backend. Set KERAS_BACKEND=tensorflow.")
         if not isinstance(model, keras.Model):
             raise UserError(f"fit takes a Keras 3 model, not a {type(model).__name__}.")
-        self.model = model
+        self.model, self.has_run_weights = model, False
         self.function = data if callable(data) else None
         self.training = Examples(data(1) if self.function else data, "data", sample_weight)
+        if isinstance(validation_data, list):  # As Keras reads it
+            validation_data = tuple(validation_data)
         self.validation = None if validation_data is None else Examples(validation_data, "validation_data")
         self._compile(objective)
         self._build()
@@ -36,12 +38,9 @@ class Problem:
         model = self.model
         if model.compiled and all(value is None for value in objective.values()):
             return
-        earlier = model.get_compile_config() if model.compiled else {}
-        earlier = keras.saving.deserialize_keras_object(
-            {name: earlier.get(name) for name in objective if objective[name] is None}
-        )
-        given = {name: value for name, value in objective.items() if value is not None}
-        model.compile(optimizer=getattr(model, "optimizer", None), **earlier | given)
+        if objective["loss"] is None:  # Keras keeps the earlier metrics itself.
+            objective = objective | {"loss": model.loss if model.compiled and objective.get("loss_weights") else None}
+        model.compile(optimizer=getattr(model, "optimizer", None), **objective)
 
     def _build(self) -> None:
         """Makes the weights, and the variables of the losses and the metrics, none of which a step may do."""

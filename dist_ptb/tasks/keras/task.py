@@ -25,10 +25,24 @@ from dist_ptb.tasks.keras.settings import KerasSettings
 from dist_ptb.tasks.keras.variables import assign_weights, named_weights, seed_states
 
 
+class _WatchedScope(keras.StatelessScope):
+    """Notes where the model writes to a variable that it was not given, since the scope would drop that write."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.strays: list[str] = []
+
+    def add_update(self, update: tuple[Any, Any]) -> None:
+        if self.get_current_value(update[0]) is None:
+            self.strays.append(tf.get_current_name_scope() or "the loss")
+        super().add_update(update)
+
+
 class KerasTask(Task):
     Settings = KerasSettings
     casts_weights = True
     unit = "examples"
+    allowed_worsening = 0.25  # In a short run, moving statistics lag behind the weights.
 
     def setup(self) -> None:
         if not isinstance(self.data, Problem):
@@ -85,6 +99,11 @@ class KerasTask(Task):
         ]
         with self._scope(weights, list(zip(states, seeds, strict=True))) as scope:
             total, terms = self._summed_loss(self.training, shard.rows, training=True)
+        if scope.strays:
+            raise UserError(
+                f"The worker count would change this model: {scope.strays[0]} draws from Keras's global generator, "
+                "or changes a variable that is not the model's. Give it a `keras.random.SeedGenerator` of its own."
+            )
         share = next(iter(shard.rows.values())).shape[0] / self.settings.batch_size
         changes = {}
         for name in self.frozen:
@@ -120,16 +139,17 @@ class KerasTask(Task):
 
     def receive(self, best: Checkpoint) -> None:
         assign_weights(self.model, best)
+        self.data.has_run_weights = True
 
     def constrain(self, name: str, weight: tf.Tensor) -> tf.Tensor:
         constraint = self.variables[name].constraint
         return constraint(weight) if constraint else weight
 
-    def _scope(self, weights: Weights, others: list[tuple[Any, Any]]) -> keras.StatelessScope:
+    def _scope(self, weights: Weights, others: list[tuple[Any, Any]]) -> _WatchedScope:
         """In it, the model reads and writes these values in place of its variables."""
         values = [(variable, weights[name]) for name, variable in self.variables.items()]
         values += [(variable, tf.zeros(variable.shape, variable.dtype)) for variable in self.model.metrics_variables]
-        return keras.StatelessScope([*values, *others], collect_losses=True)
+        return _WatchedScope([*values, *others], collect_losses=True)
 
     def _summed_loss(self, examples: Examples, rows: Weights, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """Keras gives a mean, which counts for as many terms as it was taken over."""

@@ -34,6 +34,7 @@ class LanguageTask(SparseTask):
     reused_files = ("vocab.txt",)
     data_label = "corpus"
     unit = "words"
+    allowed_worsening = 0.02  # About a tenth more perplexity
     measure = training_measure = "perplexity"
 
     def setup(self) -> None:
@@ -94,7 +95,7 @@ class LanguageTask(SparseTask):
     def footprint(self, rows: int) -> tuple[int, int]:
         settings, words = self.settings, len(self.corpus.vocabulary)
         logits = self.word_sets.size if settings.sampled_words else words
-        floats = settings.towers * (2 * logits + self.network.towers[0].floats_per_position())
+        floats = 2 * logits * min(settings.towers, 2) + settings.towers * self.network.towers[0].floats_per_position()
         return count_weights(self.network.shapes(words)), 4 * rows * settings.num_steps * floats
 
     def files(self) -> dict[str, bytes]:

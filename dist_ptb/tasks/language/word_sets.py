@@ -11,6 +11,7 @@ from dist_ptb.tasks.language.windows import Windows
 
 _MOST_SURVEYED_STEPS, _MOST_SURVEYED_WORDS = 10_000, 12_000_000
 _SLACK = 1.05
+_BUCKETS = 1 << 17
 
 
 class WordSets:
@@ -30,6 +31,8 @@ class WordSets:
         weights = (counts + 1.0) ** 0.75
         weights /= weights.sum()
         self._cumulative = np.cumsum(weights)[:-1]
+        edges = self._cumulative.searchsorted(np.arange(_BUCKETS + 1) / _BUCKETS).astype(np.int32)
+        self._buckets = np.where(edges[:-1] == edges[1:], edges[:-1], -1)
         self._places = np.zeros(len(counts), np.int32)
         self._is_free = np.ones(len(counts), bool)
 
@@ -48,17 +51,22 @@ class WordSets:
         words, size = distinct(batch), self.size
         while size < len(words):  # A batch that the survey missed. It takes another shape, which is compiled anew.
             size = min(_rounded_up(size + size // 4 + 1), len(self._places))
-        draws = random.random(self._draws)
-        draws.sort()
-        words = self._filled(words, _without_repeats(self._cumulative.searchsorted(draws)), size, random)
+        words = self._filled(words, distinct(self._words_at(random.random(self._draws))), size, random)
         if len(words) < size:
             words = self._filled(words, np.arange(size), size, random)
         self._places[words] = np.arange(size)
         return words.astype(np.int32), self._places.take(batch)
 
+    def _words_at(self, draws: np.ndarray) -> np.ndarray:
+        """Inverts the cumulative distribution. Most draws fall in a bucket of one word, and need no search."""
+        words = self._buckets.take((draws * _BUCKETS).astype(np.intp))
+        unsure = np.flatnonzero(words < 0)
+        words[unsure] = self._cumulative.searchsorted(draws.take(unsure))
+        return words
+
     def _filled(self, words: np.ndarray, candidates: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
         self._is_free[words] = False
-        more = candidates[self._is_free[candidates]]
+        more = candidates.compress(self._is_free.take(candidates))
         self._is_free[words] = True
         random.shuffle(more)
         return np.concatenate([words, more[: size - len(words)]])
@@ -66,14 +74,11 @@ class WordSets:
 
 def distinct(ids: np.ndarray) -> np.ndarray:
     """Like `np.unique`, which is ten times slower on a batch."""
-    return _without_repeats(np.sort(ids, axis=None)).astype(np.intp)
-
-
-def _without_repeats(ordered: np.ndarray) -> np.ndarray:
+    ordered = np.sort(ids, axis=None)
     is_new = np.empty(len(ordered), bool)
     is_new[0] = True
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
-    return ordered.compress(is_new)
+    return ordered.compress(is_new).astype(np.intp)
 
 
 def _rounded_up(size: int) -> int:

@@ -39,6 +39,7 @@ class TranslationTask(Task):
     varying_length = True
     data_label = "corpus"
     unit = "words"
+    allowed_worsening = 0.02  # About a tenth more perplexity
     measure = "perplexity"
     training_measure = "smoothed perplexity"
 
