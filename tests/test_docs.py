@@ -3,39 +3,65 @@
 import re
 import shlex
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from benchmarks import tables
 from dist_ptb import api
 from dist_ptb.__main__ import dispatch
+from dist_ptb.store.run import Run
+from dist_ptb.tasks.language import ptb
 from harness.jobs import ROOT
 from harness.samples import generated_text
 
-SHORT = {"hidden_size": 8, "embedding_size": 8, "epochs": 0.05}
+SHORT = {"hidden_size": 8, "embedding_size": 8, "num_layers": 1, "cpu_replicas": 0}
 _BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.S)
-_COMMAND = re.compile(r"(?:dist-ptb |python -m dist_ptb\.)(?!install_horovod|horovodrun)(.*)")
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if _COMMAND.search(page.read_text())]
+_COMMAND = re.compile(r"(?:dist-ptb |python -m dist_ptb\.)(?!install_horovod|horovodrun|doctor)(.*)")
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if _BLOCK.search(page.read_text())]
+# What each command must print
+OUTPUTS = {
+    "train": r"test perplexity \d|test BLEU \d|held-out MAE|Saved at step 20,",
+    "evaluate": r'perplexity"?:? \d',
+    "score": r"^-\d+\.\d{4}$|^1\t1\t\S+\t\d",
+    "generate": r"^the .*\w",
+    "export": r"\A\Z",
+    "translate": r"\A(.*\n){320}\Z",
+    "forecast": r"\Aunique_id,ds,forecast,lo_80,hi_80\numbrellas,2025-01-01,\d",
+}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples(page, tmp_path, monkeypatch):
-    """Commands run in this process, without their launcher; other tests cover those."""
+def test_examples(page, tmp_path, monkeypatch, capsys):
+    """Commands run in this process, without their launcher, and with generated text in place of PTB."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     for seed, name in enumerate(["my_text.txt", "more_text.txt"]):
         (tmp_path / name).write_text(generated_text(300, seed), encoding="utf-8")
-    train = api.train
-    monkeypatch.setattr(api, "train", lambda **given: train(**given | SHORT | {"cpu_replicas": 0}))
+    monkeypatch.setattr(ptb, "text", lambda split: generated_text(300, len(split) + ord(split[0])))
+    train, runs = api.train, []
+
+    def shortened(**given):
+        if isinstance(given.get("task", ""), str):
+            given |= SHORT | ({"epochs": 0.05} if "task" in given else {"num_steps": 4})
+        runs.append(train(**given))
+        return runs[-1]
+
+    monkeypatch.setattr(api, "train", shortened)
     for language, block in _BLOCK.findall(page.read_text()):
         if language == "python":
             exec(block, {})
+            assert capsys.readouterr().out or "assert " in block or "print(" not in block
         for line in _COMMAND.findall(block) if language == "sh" else []:
-            monkeypatch.setattr(sys, "argv", ["dist-ptb", *shlex.split(line, comments=True)])
-            try:
+            words = shlex.split(line, comments=True)
+            monkeypatch.setattr(sys, "argv", ["dist-ptb", *words])
+            with pytest.raises(SystemExit, match="0") if "--help" in words else nullcontext():
                 dispatch()
-            except SystemExit as stop:
-                assert "--help" in line and stop.code == 0
+            expected = "--hidden_size=" if "--help" in words else OUTPUTS[words[0]]
+            assert re.search(expected, capsys.readouterr().out, re.MULTILINE), line
+            for made in re.findall(r"(?:--plot=|^export \S+ )(\S+)", line):
+                assert (tmp_path / made).exists()
+    assert all(Run(run["save_path"]).checkpoints.steps() for run in runs)
 
 
 def test_links_lead_somewhere_and_tables_are_filled():

@@ -217,7 +217,7 @@ def listening_addresses(process):
     found = set()
     for member in process, *process.children(recursive=True):
         try:
-            found |= {own.laddr.ip for own in member.net_connections() if own.status == psutil.CONN_LISTEN}
+            found |= {socket.laddr.ip for socket in member.net_connections() if socket.status == psutil.CONN_LISTEN}
         except psutil.NoSuchProcess:
             continue
     return found
@@ -244,6 +244,15 @@ def test_a_job_on_one_host_listens_only_on_loopback_or_says_so(tiny, tmp_path, l
     assert seen and all(address.startswith("127.") for address in seen) != is_open, seen
     assert ("Open, with no authentication" in output) == is_open
     assert Run(tmp_path).checkpoints.newest().progress.step == len(losses(tmp_path))
+
+
+@needs_hosts
+@pytest.mark.thorough
+def test_gloo_is_avoided_on_a_host_whose_name_leads_off_loopback(tiny, tmp_path):
+    line = [*QUICK_HOROVODRUN, "-np", "2", *TRAIN, *as_flags(tiny | {"max_steps": 3, "save_path": tmp_path})]
+    with Hosts() as hosts:
+        output = subprocess.run([*hosts.on(0), *line], capture_output=True, text=True, check=True).stdout
+    assert "ring (picked by auto, in place of horovod" in output and "Open, with" not in output
 
 
 @pytest.fixture

@@ -35,6 +35,8 @@ def join(settings: ProcessSettings, launcher: Launcher, threads: int) -> Engine:
         devices = claim_devices(settings, launcher, threads)
         with batch_scheduling():
             _joined[launcher] = _join_workers(settings, launcher, devices, is_late)
+    elif not _joined[launcher].devices.are_gpus:
+        claim_devices(settings, launcher, threads)  # Refuses a later run that asks for GPUs.
     return _joined[launcher]
 
 

@@ -51,6 +51,7 @@ class StrategyEngine(Engine):
 def mirrored(devices: Devices) -> Engine:
     if len(set(devices.names)) < len(devices.names):  # TensorFlow had started before it could be given more CPUs.
         return Engine("mirrored", devices)
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")  # NCCL meets itself over TCP, even within one process.
     key = devices.names, devices.plan.collective_ops
     if key not in _mirrored:
         # Every strategy numbers its collectives from the same start, and a process may use each number only once.

@@ -110,25 +110,29 @@ class Program:
         specs = [
             tf.TensorSpec(variable.shape, variable.dtype)
             for queue in self.queues.values()
-            for variable in tf.nest.flatten(queue.inputs)
+            for variable in tf.nest.flatten((queue.position, queue.inputs))
         ]
-        self.traced = graph(self._steps).get_concrete_function(tf.TensorSpec([2], tf.int32), *specs)
+        self.traced = graph(self._steps).get_concrete_function(tf.TensorSpec([], tf.int32), *specs)
 
     def __call__(self, chunk: Chunk, steps: range) -> tf.Tensor:
-        span = _span(steps.start - chunk.steps.start, len(steps))
-        return self.traced(span, *tf.nest.flatten(chunk.inputs))
+        position = steps.start - chunk.steps.start
+        positions = [_constant(position, tf.int64, replica.device) for replica in self.replicas]
+        arguments = tf.nest.flatten(list(zip(positions, chunk.inputs, strict=True)))
+        return self.traced(_constant(len(steps), tf.int32, "/device:CPU:0"), *arguments)
 
-    def _steps(self, span: tf.Tensor, *inputs: tf.Tensor) -> tf.Tensor:
+    def _steps(self, count: tf.Tensor, *arguments: tf.Tensor) -> tf.Tensor:
         # The loop's body takes everything from variables, which TensorFlow never moves between devices.
-        position, count = tf.unstack(span)
-        remaining = iter(inputs)
+        remaining = iter(arguments)
         for replica in on_devices(self.replicas):
-            self.queues[replica].position.assign(tf.cast(position, tf.int64))
-            for variable in tf.nest.flatten(self.queues[replica].inputs):
+            queue = self.queues[replica]
+            for variable in tf.nest.flatten((queue.position, queue.inputs)):
                 variable.assign(next(remaining))
 
         def body(done: tf.Tensor) -> list[tf.Tensor]:
-            self._step_alone() if self.engine.replicas == 1 else self._step_together()
+            if self.engine.replicas == 1:
+                self._step_alone()
+            else:
+                self._step_together()
             return [done + 1]
 
         tf.while_loop(lambda done: done < count, body, [0], parallel_iterations=1)
@@ -179,7 +183,7 @@ class Program:
         return replica.step.contributions(needed, values(self.queues[replica]).current(self.dtypes))
 
     def _apply(self, replica: Replica, state: Weights, batch: Contribution, squared_norm: tf.Tensor) -> None:
-        no_rows = {"rows": {}, "all_rows": {}}  # The update needs none, and XLA could not read rows of text.
+        no_rows: Any = {"rows": {}, "all_rows": {}}  # The update needs none, and XLA could not read rows of text.
         queue = self.queues[replica]
         variables = replica.carried, queue._replace(inputs=queue.inputs._replace(**no_rows))
         carried, queue = values(variables)
@@ -219,6 +223,7 @@ def _queue(inputs: Inputs, varies: bool) -> Queue:
 
 
 @functools.cache
-def _span(position: int, count: int) -> tf.Tensor:
-    with tf.device("/device:CPU:0"):
-        return tf.constant([position, count])
+def _constant(value: int, dtype: tf.DType, device: str) -> tf.Tensor:
+    """Kept, since a copy to a GPU would wait for the steps before it."""
+    with tf.device(device):
+        return tf.identity(tf.constant(value, dtype))
