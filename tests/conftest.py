@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,9 @@ from harness.samples import SMALL_NETWORK, generated_text
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# Workers would inherit an ignored SIGHUP from `nohup pytest`, and rightly leave it so.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 # This process, and the workers that it starts, stay on the CPU. The tests marked `gpu` give theirs this back.
 os.environ.setdefault("GPU_TEST_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))

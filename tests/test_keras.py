@@ -221,7 +221,7 @@ def test_a_model_that_reads_text_and_keeps_its_compiled_loss(tmp_path):
     words = layers.TextVectorization(output_sequence_length=3)
     words.adapt(lines)
     model = keras.Sequential([keras.Input((), dtype="string"), words, layers.Embedding(9, 1), layers.GlobalMaxPool1D()])
-    model.compile(loss=lambda y, logits: keras.losses.binary_crossentropy(y[:, None], logits, from_logits=True))
+    model.compile(loss=lambda y, logits: keras.losses.binary_crossentropy(y, logits, from_logits=True))
     accuracy = keras.metrics.BinaryAccuracy("right", threshold=0)
     settings = {"batch_size": 8, "epochs": 5, "learning_rate": 0.1, "save_path": tmp_path}
     assert (
