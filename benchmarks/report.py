@@ -53,6 +53,13 @@ def timed_training(folder: str | Path, launcher: tuple[str, ...] = (), **setting
     return timing, (json.loads(result.read_text()) if result.exists() else {}) | {"save_path": run}
 
 
+def timed_encoding(path: Path, **settings: Any) -> Timed:
+    """Its output is the count of training tokens."""
+    given = settings | {"data_path": str(path)}
+    code = f"print(len(load_corpus(LanguageSettings(**{given})).splits['train']))"
+    return timed([sys.executable, "-c", f"from dist_ptb.tasks.language.corpus_cache import *; {code}"])
+
+
 def serving(module: str) -> list[str]:
     """The command that times one of `benchmarks.trainers`, in the environment that has its library."""
     return [PEERS_PYTHON if module == "pytorch" else sys.executable, "-m", "benchmarks.trainers.serve", module]

@@ -19,7 +19,13 @@ KILLS = 50
 
 def main(folder: Path) -> None:
     (folder / "text.txt").write_text(generated_text(4000), encoding="utf-8")
-    settings = SMALL_NETWORK | {"data_path": folder / "text.txt", "batch_size": 8, "num_steps": 10, "epochs": 20}
+    settings = SMALL_NETWORK | {
+        "data_path": folder / "text.txt",
+        "tokens": "word",
+        "batch_size": 8,
+        "num_steps": 10,
+        "epochs": 20,
+    }
     line, run, draw = [*TRAIN, *as_flags(settings)], folder / "killed", random.Random(0)
     subprocess.run([*line, f"--save_path={folder / 'unbroken'}"], check=True, stdout=subprocess.DEVNULL)
     line += [f"--save_path={run}", "--save_every=0.02"]

@@ -12,7 +12,7 @@ from benchmarks.trainers.matrix_product import SIZE
 from benchmarks.turns import race
 from dist_ptb.store.run import Run
 from dist_ptb.system import plots
-from dist_ptb.tasks.language.settings import PTB_WORDS
+from dist_ptb.tasks.language.scaling import PTB_WORDS
 from harness.jobs import ROOT
 
 F32, B16 = {"precision": "float32"}, {"precision": "bfloat16"}

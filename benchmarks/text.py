@@ -11,20 +11,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks.cases import write_zipf_text
-from benchmarks.report import publish, timed, timed_training
+from benchmarks.report import publish, timed, timed_encoding, timed_training
 from dist_ptb.api import load
 from dist_ptb.tasks.language import ptb
-
-_ENCODE = (
-    "import sys, dist_ptb.tasks.language.corpus_cache as c; c.load_corpus(c.LanguageSettings(data_path=sys.argv[1]))"
-)
 
 
 def corpora(folder: Path) -> None:
     rows = []
     for words in 10_000_000, 100_000_000:
         path = write_zipf_text(folder / "large.txt", words, 300_000)
-        timing = timed([sys.executable, "-c", _ENCODE, path])
+        timing = timed_encoding(path, tokens="word")
         rows.append(
             [
                 f"Encode {words:,} words ({words / timing.seconds / 1e6:.1f} million a second)",

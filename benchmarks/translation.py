@@ -17,6 +17,7 @@ from benchmarks.trainers.product import make_loop
 from dist_ptb.api import load
 from dist_ptb.store.run import Run
 from dist_ptb.tasks.translation.lengths import padded
+from dist_ptb.tasks.translation.model import sentence_ids
 from harness.jobs import TRAIN, as_flags
 
 STEPS = range(1, 41)
@@ -33,7 +34,7 @@ def main(data: str, path: str, flags: list[str], folder: Path) -> None:
     lines = [source for source, _ in task.splits["test"]]
     decoding = len(lines) / fastest(lambda: translator.translate(lines))
 
-    sources = sorted(translator.subwords.encode(lines), key=len)
+    sources = sorted(sentence_ids(translator.tokenizer, lines), key=len)
     batches = [[side[:, (side >= 0).any(0)].tolist() for side in task.batch(step).values()] for step in STEPS]
     sources = [padded(own, len(own)).tolist() for at in range(0, len(sources), 64) if (own := sources[at : at + 64])]
     (folder / "data.json").write_text(

@@ -5,6 +5,7 @@
   score       The log-probability of each line, or the surprisal of each word
   generate    Sample text
   export      Write a SavedModel, the weights and the word vectors
+  compare     Set runs side by side: their settings, results and curves
   translate   Translate each line
   forecast    Forecast series
   doctor      Check this machine's devices, or a whole job's
@@ -27,6 +28,7 @@ COMMANDS = (
     "score",
     "generate",
     "export",
+    "compare",
     "translate",
     "forecast",
     "doctor",

@@ -13,8 +13,9 @@ from dist_ptb.tasks.language.windows import Windows
 
 def ptb_raw_data(data_path: str | Path | None = None) -> tuple[list[int], list[int], list[int], int]:
     """The training, validation and test ids, and the vocabulary's size. Default: the embedded PTB."""
-    corpus = load_corpus(LanguageSettings(data_path=str(data_path or ""), vocab_size=MAX_VOCABULARY, min_count=1))
-    train, valid, test = (corpus.splits[split].tolist() for split in ("train", "valid", "test"))
+    settings = LanguageSettings(data_path=str(data_path or ""), tokens="word", vocab_size=MAX_VOCABULARY, min_count=1)
+    corpus = load_corpus(settings)
+    train, valid, test = (corpus.splits[split][:].tolist() for split in ("train", "valid", "test"))
     return train, valid, test, len(corpus.vocabulary)
 
 

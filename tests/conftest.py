@@ -43,7 +43,7 @@ def corpus(tmp_path_factory):
 def tiny(corpus):
     """Settings for a run of 3 epochs of about 100 steps, with a sampled softmax, dropout and clipping."""
     sizes = {"batch_size": 11, "num_steps": 12, "epochs": 3.0, "sampled_words": 8, "max_grad_norm": 0.3}
-    return {"data_path": str(corpus), "dropout": 0.1, **sizes, **SMALL_NETWORK}
+    return {"data_path": str(corpus), "tokens": "word", "dropout": 0.1, **sizes, **SMALL_NETWORK}
 
 
 @pytest.fixture(scope="session")

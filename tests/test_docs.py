@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +25,8 @@ OUTPUTS = {
     "train": r"test perplexity \d|test BLEU \d|held-out MAE|Saved at step 20,",
     "evaluate": r'perplexity"?:? \d',
     "score": r"^-\d+\.\d{4}$|^1\t1\t\S+\t\d",
-    "generate": r"^the .*\w",
+    "generate": r"^the.*\w",
+    "compare": r"^test_perplexity +\d",
     "export": r"\A\Z",
     "translate": r"\A(.*\n){320}\Z",
     "forecast": r"\Aunique_id,ds,forecast,lo_80,hi_80\numbrellas,2025-01-01,\d",
@@ -43,6 +45,7 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
 
     def shortened(**given):
         if isinstance(given.get("task", ""), str):
+            given = ({} if Path(given.get("save_path", "new")).exists() else {"epochs": 2}) | given
             given |= SHORT | ({"epochs": 0.05} if "task" in given else {"num_steps": 4})
         runs.append(train(**given))
         return runs[-1]

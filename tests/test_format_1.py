@@ -10,6 +10,8 @@ import pytest
 
 from dist_ptb.api import load, train
 from dist_ptb.store.run import Run
+from dist_ptb.tasks.language.corpus_cache import load_corpus
+from dist_ptb.tasks.language.settings import LanguageSettings
 from harness.jobs import losses
 from harness.samples import PAIRS, SALES, generated_text
 
@@ -26,7 +28,8 @@ def resumed(name, folder, **settings):
 
 def test_the_language_model_scores_as_it_did():
     expected = {"perplexity": 7.67932, "words": 151, "unknown_words": 91}
-    assert load(STORED / "language").evaluate() == pytest.approx(expected, rel=1e-4)
+    found = load(STORED / "language").evaluate()
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_language_model_resumes(tmp_path):
@@ -62,3 +65,22 @@ def test_a_fine_tuned_run_of_the_tutorials_recipe_resumes_without_its_parent(tmp
     (tmp_path / "text.txt").write_text(generated_text(300, seed=1), encoding="utf-8")
     result, loss = resumed("tuned", tmp_path, data_path=tmp_path / "text.txt")
     assert (result["test_perplexity"], loss) == pytest.approx((8.64074, 1.673529), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "tokens", "fingerprint"),
+    [
+        ({}, "char", "ca61e05d87ed"),
+        ({"\n": " "}, "word", "5177a0ffb959"),
+        ({"\n": " "}, "char", "49977d12608b"),
+        ({"1 ": "1\r", "\n": "\n\n "}, "word", "86c56483d0fb"),
+        ({"1 ": "1\r", "\n": "\n\n "}, "char", "55f2219816fb"),
+    ],
+)
+def test_its_text_gives_the_ids_that_it_did(tmp_path, changes, tokens, fingerprint):
+    text = generated_text(300)
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    (tmp_path / "text.txt").write_bytes(text.encode())
+    settings = LanguageSettings(data_path=str(tmp_path / "text.txt"), tokens=tokens, legacy_text=True)
+    assert load_corpus(settings).fingerprint.startswith(fingerprint)

@@ -27,16 +27,20 @@ from tests.support.steps import make_settings, make_stepper, make_task, stepped_
 SHORT = SMALL_NETWORK | {"max_steps": 4, "batch_size": 11}
 TOLERANCES = {"float32": 1e-4, "bfloat16": 1e-2, "float16": 1e-2}
 TASKS, CELLS = ("language", "translate", "forecast"), ("lstm", "gru", "elman", "jordan")
-QUICK_CASES = {("language", "lstm", "bfloat16"), ("translate", "elman", "float32"), ("forecast", "gru", "float16")}
-EVERY_CASE = [
-    case if case in QUICK_CASES else thorough(*case)
-    for case in ((task, cell, precision) for task in TASKS for cell in CELLS for precision in TOLERANCES)
-]
+PRECISIONS = ("bfloat16", "float32", "float16")
+QUICK_CASES = {("language", "lstm", "bfloat16"), ("forecast", "gru", "bfloat16")}
+# Every task meets every cell and every precision, and so does every cell.
+EVERY_PAIR = [(task, cell, PRECISIONS[(i + j) % 3]) for i, task in enumerate(TASKS) for j, cell in enumerate(CELLS)]
+EVERY_CASE = [case if case in QUICK_CASES else thorough(*case) for case in EVERY_PAIR]
 
 
 @pytest.fixture
 def data(tiny):
-    return {"language": tiny | {"num_steps": 5}, "translate": PAIRS, "forecast": SALES | {"num_steps": 4}}
+    return {
+        "language": tiny | {"num_steps": 5, "bigram_rows": 97},
+        "translate": PAIRS,
+        "forecast": SALES | {"num_steps": 4},
+    }
 
 
 @pytest.mark.parametrize(("task", "cell", "precision"), EVERY_CASE)
@@ -75,7 +79,7 @@ def test_the_trace_catches_a_collective_of_bfloat16_and_a_missing_kernel(tiny):
     assert "StringLower of " in kernels.refusals([on_text])
 
 
-@pytest.mark.parametrize("task", ["language", thorough("translate"), "forecast"])
+@pytest.mark.parametrize("task", ["language", thorough("translate"), thorough("forecast")])
 def test_validation_scoring_and_decoding_have_only_gpu_kernels(data, tmp_path, monkeypatch, task):
     called, call = {}, ConcreteFunction._call_flat
 

@@ -51,7 +51,7 @@ def test_the_model_holds_the_best_weights_and_every_row_is_validated(fitted):
     ("launcher", "workers", "strategy", "options"),
     [
         thorough("horovodrun", 2, "horovod", []),
-        ("horovodrun", 3, "horovod", []),
+        thorough("horovodrun", 3, "horovod", []),
         ("TF_CONFIG", 2, "multi_worker", []),  # The model is built first, so the ring stands in.
         thorough("TF_CONFIG", 3, "auto", []),
         thorough("TF_CONFIG", 2, "multi_worker", ["--start"]),

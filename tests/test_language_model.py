@@ -79,7 +79,7 @@ def test_a_long_stream_is_exact_however_long_the_network_remembers(tiny_run, mon
 
     ids = np.random.default_rng(0).integers(len(scorer.table), size=11_003, dtype=np.int32)
     found, state = scorer.running(ids, scorer.start)
-    inputs = np.array([scorer.end, *ids[:-1]])[:, None]
+    inputs = np.array([scorer.first, *ids[:-1]])[:, None]
     expected, expected_state = reference.log_probabilities(
         scorer.network.settings, scorer.weights, inputs, scorer.start
     )
@@ -126,7 +126,7 @@ def test_generation_draws_from_the_scored_distribution(model, tiny, tmp_path, ti
     if not tied:
         model = load(train(**tiny, tied=False, max_steps=150, save_path=tmp_path)["save_path"])
     probabilities = np.exp(next_word(model, ["w1", "w7"])[-1])
-    drawn = Counter(model.generate("w1 w7", 1, seed=seed).strip() or "<eos>" for seed in range(500))
+    drawn = Counter(model.generate("w1 w7", 1, seed=seed, allow_unknown=True).strip() or "<eos>" for seed in range(500))
     counts = np.array([drawn[word] for word in model.vocabulary.words])
     for group in np.split(np.argsort(-probabilities), [1, 2, 4, 20]):
         expected = 500 * probabilities[group].sum()

@@ -38,7 +38,7 @@ DAMAGES = {
 }
 USES = {
     "language": lambda run: load(run).evaluate(),
-    "translate": lambda run: load(run).subwords.encode(["the cat"]),
+    "translate": lambda run: load(run).tokenizer.encode("the cat").ids.tolist(),
     "forecast": lambda run: load(run).collection.to_bytes(),
 }
 

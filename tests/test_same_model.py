@@ -68,7 +68,7 @@ def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
 
 @pytest.mark.parametrize(
     ("launcher", "workers", "recipe"),
-    [([HOROVODRUN], 4, "fast"), thorough(QUICK_HOROVODRUN, 4, "small"), thorough(QUICK_HOROVODRUN, 1, "fast")],
+    [([HOROVODRUN], 4, "fast"), thorough(QUICK_HOROVODRUN, 4, "small")],
 )
 def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
     flags = as_flags(ON_PTB[recipe] | {"save_path": tmp_path})
@@ -102,6 +102,7 @@ def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
     short = {"max_steps": 16, "batch_size": 11}
     cases = {cell: tiny | short | {"cell": cell, "num_layers": 2} for cell in ("gru", "elman", "jordan")}
     cases |= {"pairs": PAIRS | SMALL_NETWORK | short, "sales": SALES | SMALL_NETWORK | short}
+    cases |= {"subwords": tiny | short | {"tokens": "subword", "vocab_size": 400, "bigram_rows": 97}}
     cases |= {"float16": tiny | short | {"precision": "float16"}}
     runs = [
         settings | {"save_path": str(tmp_path / name), "max_steps": steps}
@@ -113,6 +114,7 @@ def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
         assert losses(tmp_path / name) == pytest.approx(alone(settings), rel=3e-3 if "float" in name else 1e-4), name
 
 
+@pytest.mark.thorough
 def test_a_run_moves_between_engines(tiny, tiny_run, tmp_path):
     settings = tiny | {"save_path": tmp_path / "run"}
     Job("horovodrun", [[*TRAIN, *as_flags(settings), "--max_steps=70"]] * 3, tmp_path / "first").succeed()

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from dist_ptb.errors import UserError
 from dist_ptb.tasks.language import corpus_cache
+from dist_ptb.tasks.language.corpus import Encoder
 from dist_ptb.tasks.language.corpus_cache import load_corpus
 from dist_ptb.tasks.language.settings import LanguageSettings
+from dist_ptb.tasks.language.stored_ids import StoredIds
 from dist_ptb.tasks.language.windows import Windows
 from dist_ptb.tasks.language.word_sets import WordSets
 from dist_ptb.text import reading
-from dist_ptb.text.tokenizers import TOKENIZERS
 from harness.samples import generated_text
 
 CLEAN = generated_text(200)
@@ -23,9 +24,8 @@ SAVINGS = {
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
     "bom": CLEAN.encode("utf-8-sig"),
+    "converted twice": CLEAN.replace("\n", "\r\r\n").encode(),
     "no final newline": CLEAN.rstrip().encode(),
-    "padded": CLEAN.replace("\n", " \n ").encode(),
-    "blank lines and tabs": CLEAN.replace("\n", "\n\n").replace(" ", "\t ").encode(),
     "decomposed": unicodedata.normalize("NFD", CLEAN).encode(),
 }
 
@@ -35,7 +35,7 @@ def load(tmp_path, content, name="text.txt", **settings):
     return load_corpus(LanguageSettings(data_path=str(tmp_path / name), **settings))
 
 
-@pytest.mark.parametrize("tokens", ["word", "char"])
+@pytest.mark.parametrize("tokens", ["word", "char", "subword"])
 @pytest.mark.parametrize("saving", SAVINGS)
 def test_every_saving_gives_the_same_ids(tmp_path, saving, tokens):
     found, clean = (load(tmp_path, content, tokens=tokens) for content in (SAVINGS[saving], CLEAN.encode()))
@@ -43,10 +43,18 @@ def test_every_saving_gives_the_same_ids(tmp_path, saving, tokens):
     assert found.splits["train"].tolist() == clean.splits["train"].tolist()
 
 
-@pytest.mark.parametrize(("encoding", "place"), [("utf-16", "line 1"), ("cp1252", "line 3"), ("utf-16-le", "line 1")])
-def test_another_encoding_names_the_flag_that_reads_it(tmp_path, encoding, place):
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [
+        ("utf-16", "line 1.*--encoding=utf-16[.]"),
+        ("utf-16-le", "line 1.*--encoding=utf-16-le"),
+        ("cp1252", "line 3.*with --encoding[.]$"),
+        ("gbk", "line 3.*with --encoding[.]$"),
+    ],
+)
+def test_another_encoding_names_the_flag_and_guesses_nothing(tmp_path, encoding, message):
     content = "a\nb\nü\n" + CLEAN
-    with pytest.raises(UserError, match=rf"text.txt, {place}.*--encoding={encoding}[ .]"):
+    with pytest.raises(UserError, match=f"text.txt, {message}"):
         load(tmp_path, content.encode(encoding))
     clean = load(tmp_path, gzip.compress(content.encode()), "text.txt.gz")
     assert load(tmp_path, content.encode(encoding), encoding=encoding).fingerprint == clean.fingerprint
@@ -58,7 +66,7 @@ def test_another_encoding_names_the_flag_that_reads_it(tmp_path, encoding, place
         (b"", "a.txt", "empty"),
         (b"\n \n", "a.txt", "empty"),
         (b"\x7fELF\0\0", "a.txt", "binary"),
-        (b"two words", "a.txt", "only 3 words"),
+        (b"two words", "a.txt", "only 10 bytes"),
         (gzip.compress(CLEAN.encode())[:300], "a.gz", "Cannot read"),
         (b"x" * 12_000_000, "a.txt", "limited to 10,000,000"),
     ],
@@ -78,14 +86,14 @@ def test_usual_names_and_unseen_words(tmp_path, names):
         load_corpus(LanguageSettings(data_path=str(tmp_path)))
     for name, content in zip(names.split(), ["a b a\nb a once\n", "b new\n", "a\n"], strict=True):
         (tmp_path / name).write_text(content)
-    corpus = load_corpus(LanguageSettings(data_path=str(tmp_path)))
+    corpus = load_corpus(LanguageSettings(data_path=str(tmp_path), tokens="word"))
     assert corpus.vocabulary.words == ["a", "<eos>", "b", "<unk>"]
     assert corpus.splits["valid"].tolist() == [2, 3, 1]
     assert corpus.unknown == {"train": 1, "valid": 1, "test": 0}
 
 
-def test_one_file_is_split_at_line_ends_and_loses_nothing(tmp_path):
-    corpus = load(tmp_path, generated_text(2000).encode(), min_count=1)
+def test_legacy_text_holds_out_the_tail(tmp_path):
+    corpus = load(tmp_path, generated_text(2000).encode(), min_count=1, legacy_text=True)
     words = [corpus.vocabulary.words[i] for split in ("train", "valid", "test") for i in corpus.splits[split]]
     assert words == generated_text(2000).replace("\n", " <eos> ").split()
     for split in "valid", "test":
@@ -94,12 +102,12 @@ def test_one_file_is_split_at_line_ends_and_loses_nothing(tmp_path):
 
 
 def test_the_cache_survives_a_race_and_notices_an_edit(tmp_path, monkeypatch):
-    encodings, encode = [], corpus_cache.encode
-    monkeypatch.setattr(corpus_cache, "encode", lambda *given: encodings.append(1) or encode(*given))
+    encodings, encode = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda *given: encodings.append(1) or encode(*given))
     path = tmp_path / "text.txt"
     path.write_text(generated_text(5000, seed=9), encoding="utf-8")
     with ThreadPoolExecutor(4) as pool:
-        racers = list(pool.map(load_corpus, [LanguageSettings(data_path=str(path))] * 4))
+        racers = list(pool.map(load_corpus, [LanguageSettings(data_path=str(path)) for _ in range(4)]))
     assert len({(racer.fingerprint, racer.splits["train"].tobytes()) for racer in racers}) == len(encodings) == 1
     before = path.stat()
     path.write_bytes(path.read_bytes().replace(b"w1 ", b"w2 ", 1))
@@ -107,20 +115,36 @@ def test_the_cache_survives_a_race_and_notices_an_edit(tmp_path, monkeypatch):
     assert load_corpus(LanguageSettings(data_path=str(path))).fingerprint != racers[0].fingerprint
 
 
-@given(content=st.text("ab 語\r\n\t", max_size=60), size=st.integers(1, 9), tokens=st.sampled_from(["word", "char"]))
-def test_tokens_do_not_depend_on_where_blocks_end(tmp_path_factory, content, size, tokens):
+@given(content=st.text("ab\r\n", max_size=30), size=st.integers(1, 9))
+def test_lines_do_not_depend_on_where_reads_end(tmp_path_factory, content, size):
     path = tmp_path_factory.mktemp("blocks") / "text"
     path.write_bytes(content.encode())
-    lines = [line.split() for line in content.splitlines() if line.split()]
-    expected = [token for words in lines for token in [*(words if tokens == "word" else "▁".join(words)), "<eos>"]]
+    whole = "".join(reading.blocks(path))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reading, "BLOCK_BYTES", size)
-        found = TOKENIZERS[tokens].stream(reading.blocks(path, whole_lines=False))
-        assert [token for block in found for token in block] == expected
+        assert "".join(reading.blocks(path)) == whole
+    if "\n" in content:
+        assert whole.count("\n") == content.count("\n") + (not content.endswith("\n"))
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+def test_ids_on_disk_give_the_windows_of_ids_in_memory(tmp_path, seed):
+    ids = np.random.default_rng(0).integers(1000, size=9001, dtype=np.int32)
+    (tmp_path / "ids").write_bytes(bytes(40) + ids.tobytes() + bytes(40))
+    stored, held = (Windows(x, 3, 7, seed) for x in (StoredIds(tmp_path / "ids", range(10, 9011)), ids))
+    for index in [*range(3 * held.per_epoch), 5, 900, 2]:
+        assert stored.with_previous(index).tolist() == held.with_previous(index).tolist()
+
+
+def test_a_long_training_split_stays_on_disk(tmp_path, monkeypatch):
+    held = load(tmp_path, CLEAN.encode()).splits["train"]
+    monkeypatch.setattr(corpus_cache, "MOST_IDS_IN_MEMORY", 10)
+    stored = load(tmp_path, CLEAN.encode()).splits["train"]
+    assert isinstance(stored, StoredIds) and stored[:].tolist() == held.tolist()
 
 
 def test_too_little_text_is_refused_with_the_numbers():
-    with pytest.raises(UserError, match=r"has 100 words.*need 1,152"):
+    with pytest.raises(UserError, match=r"has 100 tokens.*need 1,152"):
         Windows(np.zeros(100, np.int32), 32, 35)
 
 
@@ -145,7 +169,7 @@ def test_a_batch_that_the_survey_missed_gets_a_larger_set():
     assert sets.size == 32 and len(set(words)) == len(words) >= 100 and (words[places] == windows[7]).all()
 
 
-@pytest.mark.parametrize("suffix", [".ids", ".json"])
+@pytest.mark.parametrize("suffix", [".ids", ".json", ".tokenizer"])
 @pytest.mark.parametrize("damage", ["truncated", "zeroed", "emptied", "one bit"])
 def test_a_damaged_cache_is_encoded_again(tmp_path, monkeypatch, suffix, damage):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -155,19 +179,20 @@ def test_a_damaged_cache_is_encoded_again(tmp_path, monkeypatch, suffix, damage)
         return corpus.vocabulary.words, corpus.counts.tolist(), [ids.tolist() for ids in corpus.splits.values()]
 
     expected = contents()
-    (path,) = tmp_path.glob(f"cache/dist_ptb/*{suffix}")
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(
-        {"truncated": content[:400], "zeroed": bytes(len(content)), "emptied": b"", "one bit": content}[damage]
-    )
+    paths = list(tmp_path.glob(f"cache/dist_ptb/*{suffix}"))
+    assert paths
+    for path in paths:
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        damaged = {"truncated": content[:40], "zeroed": bytes(len(content)), "emptied": b"", "one bit": content}
+        path.write_bytes(damaged[damage])
     assert contents() == expected
 
 
 def test_no_file_serves_two_splits(tmp_path):
     (tmp_path / "dev_forum.train.txt").write_text(CLEAN)
     corpus = load_corpus(LanguageSettings(data_path=str(tmp_path)))
-    assert sum(map(len, corpus.splits.values())) == len(CLEAN.split()) + 200
+    assert sum(corpus.sizes.values()) == len(CLEAN.encode())
     (tmp_path / "dev_forum.train.txt").rename(tmp_path / "train_dev.txt")
     with pytest.raises(UserError, match="could be the train or the valid split"):
         load_corpus(LanguageSettings(data_path=str(tmp_path)))

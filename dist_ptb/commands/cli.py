@@ -21,6 +21,7 @@ _DEFINE: dict[type, Any] = {
 }
 Options = dict[str, tuple[Any, str]]  # Each flag's default and meaning
 ENCODING = ("utf-8", "The file's encoding.")
+TEXT_FIELD = ("", "The field of JSON Lines, or the column of a table, that holds the text. Default: text.")
 CELL = ("", "MODULE:NAME of the run's cell, if it is your own.")
 
 

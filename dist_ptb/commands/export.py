@@ -1,6 +1,6 @@
 """Usage: dist-ptb export RUN OUT
 
-Writes saved_model/, weights.safetensors, embeddings.txt (word2vec text) and vocab.txt into the folder OUT.
+Writes saved_model/, weights.safetensors, embeddings.txt (word2vec text) and the tokenizer into the folder OUT.
 """
 
 from dist_ptb.commands import cli

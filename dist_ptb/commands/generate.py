@@ -11,22 +11,23 @@ def main() -> None:
         __doc__,
         range(1, 2),
         prompt=("", "The text to go on from."),
-        words=(100, "How many words to sample, counting each end of line."),
+        words=(100, "How many words to sample, or characters for such a model. An end of line counts."),
         temperature=(1.0, "Lower is more cautious. 0 takes the likeliest word."),
         top_k=(0, "Sample from this many likeliest words. 0: all."),
         top_p=(1.0, "Sample from the likeliest words that make up this probability."),
         seed=(-1, "Makes the text repeatable. -1: new text each time."),
+        allow_unknown=(False, "Let a word model say <unk>."),
         cell=cli.CELL,
     )
     from dist_ptb.api import load
 
     model = load(run, "language", cell=flags.cell or None)
-    sampling = {name: flags[name].value for name in ("temperature", "top_k", "top_p")}
+    sampling = {name: flags[name].value for name in ("temperature", "top_k", "top_p", "allow_unknown")}
     pieces = model.generate_pieces(flags.prompt, flags.words, seed=None if flags.seed == -1 else flags.seed, **sampling)
-    last = next(pieces, "")
+    last = next(filter(None, pieces), "")
     is_between_tokens = flags.prompt[-1:].strip() and last[:1].strip()
     print(flags.prompt, last, sep=model.tokenizer.separator if is_between_tokens else "", end="")
-    for last in pieces:
+    for last in filter(None, pieces):
         print(last, end="", flush=True)
     if not last.endswith("\n"):
         print()

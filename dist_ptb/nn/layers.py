@@ -43,9 +43,11 @@ def vocabulary_weights(random: np.random.Generator, counts: np.ndarray, width: i
     }
 
 
-def look_up(table: tf.Tensor, ids: tf.Tensor, *, normalised: int, dtype: tf.DType = tf.float32) -> tf.Tensor:
+def look_up(
+    table: tf.Tensor, ids: tf.Tensor, *added: tf.Tensor, normalised: int, dtype: tf.DType = tf.float32
+) -> tf.Tensor:
     """Layer-normalises each run of `normalised` columns, with no weights: the next matrix supplies them."""
-    vectors = tf.gather(table, ids)
+    vectors = sum(added, start=tf.gather(table, ids))
     if normalised:
         runs = tf.reshape(vectors, [-1, normalised])
         runs -= tf.reduce_mean(runs, 1, keepdims=True)

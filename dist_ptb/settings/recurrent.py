@@ -6,6 +6,8 @@ from dist_ptb.settings.declaration import setting
 from dist_ptb.settings.trainer import Settings
 
 MAX_VOCABULARY = 2_000_000
+TOKENS = ("auto", "word", "char", "subword")
+LEGACY_TEXT = setting(False, "Read and split text as release 0.1.0 did, as its stored runs still do.")
 
 
 class RecurrentSettings(Settings):
@@ -31,8 +33,15 @@ class RecurrentSettings(Settings):
     def width(self) -> int:
         return self.embedding_size or self.hidden_size
 
+    @property
+    def preset(self) -> dict[str, Any]:
+        return {name: declaration.default for name, declaration in self.declared.items()} | self.PRESETS[self.model]
+
     def apply_recipe(self) -> None:
-        preset = {name: declaration.default for name, declaration in self.declared.items()} | self.PRESETS[self.model]
+        self.follow(self.preset)
+
+    def follow(self, preset: dict[str, Any]) -> None:
+        """Takes the preset's values, with a rate that suits the user's optimizer and batch."""
         self.default_to(**preset)
         if self.optimizer != preset["optimizer"]:
             self.default_to(learning_rate=self.DEFAULT_RATES[self.optimizer])

@@ -44,7 +44,7 @@ class Settings(ProcessSettings):
 
     DEFAULT_RATES: ClassVar[dict[str, float]] = {"adamw": 0.001, "muon": 0.01, "sgd": 0.1}
 
-    data_path: str = _remembered("", "The file or folder that holds the data.")
+    data_path: str = _remembered("", "The file, folder or glob that holds the data.")
     batch_size: int = setting(32, "Rows in the global batch, whatever the worker count.", low=1, high=2**20)
     epochs: float = setting(1.0, "Passes over the data. Raise it to train a stored run longer.", low=1e-9, high=1e6)
     optimizer: str = setting("adamw", "The update rule. Each has its own default rate.", choices=tuple(DEFAULT_RATES))
@@ -71,6 +71,12 @@ class Settings(ProcessSettings):
         "Number type of the matrix products. auto: 16 bits where they are faster.",
         choices=("auto", "float32", "bfloat16", "float16"),
         automatic="auto",
+    )
+    eval_every: int = setting(
+        0,
+        "Steps between validations, besides each epoch's. 0: about eight in a long run.",
+        on_resume="remembered",
+        low=0,
     )
     log_every: int = _remembered(10, "Steps between lines of metrics.jsonl.", low=1)
     save_every: float = _remembered(300.0, "Seconds between checkpoints.", low=0)

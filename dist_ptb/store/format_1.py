@@ -12,6 +12,9 @@ def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
         "schedule": "stepwise" if is_tutorial else "linear",
         "loss_per": "row" if is_tutorial else "term",
         "shift_windows": not is_tutorial,
+        "legacy_text": True,
+        "tokens": "subword" if record.get("task") == "translate" else record.get("tokens"),
+        "bigram_rows": 0,
         "fingerprint": str(record["fingerprint"]).partition("+")[0],  # The rest was of --init_from's weights.
         "first_format": 1,
         "run_id": "",

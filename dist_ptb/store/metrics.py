@@ -1,4 +1,4 @@
-"""metrics.jsonl, and the same numbers as TensorBoard events."""
+"""metrics.jsonl and validations.jsonl, and the same numbers as TensorBoard events."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from dist_ptb.system.files import Folder
 
-NAME = "metrics.jsonl"
+NAME, VALIDATIONS = "metrics.jsonl", "validations.jsonl"
 
 
 class _Appender:
@@ -34,7 +34,9 @@ class Metrics:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         self._lines = _Appender(folder.open(NAME, "a+b", buffering=0))
-        _truncate(self._lines.file, resumed_step)
+        self._validations = _Appender(folder.open(VALIDATIONS, "a+b", buffering=0))
+        for appender in self._lines, self._validations:
+            _truncate(appender.file, resumed_step)
 
         is_resumed = any(name.startswith("events.out.tfevents.") for name in folder.names())
         self._event = Event
@@ -50,22 +52,25 @@ class Metrics:
         self._lines.write(json.dumps(record).encode() + b"\n")
         self._scalars(record["step"], {f"train/{name}": x for name, x in record.items() if name != "step"})
 
-    def log_validation(self, step: int, measures: dict[str, float]) -> None:
-        self._scalars(step, {f"valid/{name}": value for name, value in measures.items()})
+    def log_validation(self, place: dict[str, float], measures: dict[str, float]) -> None:
+        """`place` has the step, the epoch, the seconds so far and the mean loss."""
+        self._validations.write(json.dumps(place | measures).encode() + b"\n")
+        self._scalars(int(place["step"]), {f"valid/{name}": value for name, value in measures.items()})
 
     def flush(self) -> None:
         with suppress(OSError):
-            self._lines.flush()
-            self._events.flush()
+            for appender in self._lines, self._validations, self._events:
+                appender.flush()
 
     def sync(self) -> None:
-        self._lines.flush()
         self._events.flush()
-        os.fsync(self._lines.file.fileno())
+        for appender in self._lines, self._validations:
+            appender.flush()
+            os.fsync(appender.file.fileno())
 
     def close(self) -> None:
         self.flush()
-        for appender in self._lines, self._events:
+        for appender in self._lines, self._validations, self._events:
             with suppress(OSError):
                 appender.file.close()
 

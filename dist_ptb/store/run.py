@@ -15,6 +15,10 @@ from dist_ptb.system.files import LASTING_ERRORS, PARTIAL, Folder, pinned
 Parsed = TypeVar("Parsed")
 LOCK = ".lock"
 _NOT_CONTENT = {LOCK, "lost+found", ".DS_Store", f"config.json{PARTIAL}"}
+BOOKKEEPING = (  # What config.json holds besides the task and its settings
+    *("format_version", "first_format", "run_id", "fingerprint", "facts", "files"),
+    *("versions", "python_data", "retry_from"),
+)
 _RECORD_TYPES = {"task": str, "fingerprint": str, "run_id": str, "facts": dict, "files": dict, "epochs": (int, float)}
 
 

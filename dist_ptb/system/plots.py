@@ -6,22 +6,32 @@ from typing import Any
 
 import numpy as np
 
+Lines = dict[str, list[tuple[float, float]]]  # Each line's label and its points
+_MOST_MARKERS = 100
 
-def curves(training: list[tuple[float, float]], validation: list[tuple[float, float]], labels: list[str]) -> bytes:
-    """A PNG of two series of (epoch, value) on a logarithmic scale, if all are positive."""
+
+def curves(panels: dict[str, Lines], x_label: str) -> bytes:
+    """A PNG with axes for each measure, on a logarithmic scale if all its values are positive."""
     from matplotlib.ticker import FuncFormatter
 
-    figure = new_figure(7, 4)
-    axes = figure.add_subplot(xlabel="epoch")
-    axes.plot(*np.reshape(training, (-1, 2)).T, linewidth=0.8, label=f"training {labels[0]}")
-    if validation:
-        axes.plot(*np.transpose(validation), "o-", label=f"validation {labels[1]}")
-    if all(value > 0 for _, value in training + validation):
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(FuncFormatter(_minor_label(axes)))
-    axes.grid(which="both", alpha=0.3)
-    axes.legend()
+    figure = new_figure(7, 1.5 + 2.5 * len(panels))
+    column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    for axes, (measure, lines) in zip(column, panels.items(), strict=True):
+        drawn = []
+        for label, points in lines.items():
+            is_marked = label != "training" and len(points) <= _MOST_MARKERS
+            style = {"marker": "o"} if is_marked else {"linewidth": 0.8}
+            drawn += axes.plot(*np.reshape(points, (-1, 2)).T, **style)
+        values = [value for points in lines.values() for _, value in points]
+        if values and min(values) > 0:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter(FuncFormatter(_minor_label(axes)))
+        axes.set_ylabel(measure)
+        axes.grid(which="both", alpha=0.3)
+        for text in axes.legend(drawn, list(lines)).get_texts():
+            text.set_parse_math(False)  # A run's name may hold dollar signs.
+    column[-1].set_xlabel(x_label)
     return png(figure)
 
 

@@ -51,6 +51,7 @@ class SparseShard(Shard):
 
 
 class SparseTask(Task):
+    large_tables: tuple[str, ...] = ()  # Those of `tables` for which the optimizer keeps only a number a row
     sliceable: tuple[str, ...] = ()  # Weights of which each worker may hold only its `local_part` of the rows
 
     def sparse_batch(self, step: int) -> tuple[Arrays, Arrays]:

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import os
 import re
 import sys
@@ -18,8 +19,11 @@ from dist_ptb.errors import UserError
 from dist_ptb.system.files import local_path
 
 BLOCK_BYTES = 1 << 20
+_CR_ONLY_SPAN = 1 << 20  # Characters without an LF, after which a file is taken to have none
 MAX_UNBROKEN = 10_000_000  # Characters in a line, or between spaces where lines may be cut
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LINE_END = re.compile(r"\r\r?\n")  # The second CR comes of converting a file twice.
 
 
 @dataclass(frozen=True)
@@ -55,19 +59,33 @@ def name_of(source: Source) -> str:
     return "standard input" if str(source) == "-" else str(source)
 
 
-def blocks(source: Source, encoding: str = "utf-8", whole_lines: bool = True) -> Iterator[str]:
+def suffix_of(source: Source) -> str:
+    return Path(str(source).lower().removesuffix(".gz")).suffix
+
+
+def normalised(text: str) -> str:
+    """Text from Python or a command line, as it would be read from a file."""
+    if not text.isascii() and _SURROGATE.search(text):
+        raise UserError(f"{text[:40]!a} is not Unicode text: it holds a lone surrogate.")
+    return unicodedata.normalize("NFC", _LINE_END.sub("\n", text).replace("\ufeff", ""))
+
+
+def blocks(
+    source: Source, encoding: str = "utf-8", whole_lines: bool = True, any_cr_ends_line: bool = False
+) -> Iterator[str]:
     """Yields the text as it arrives, in NFC, with every line ended by one newline. `-` is standard input.
 
-    Unless `whole_lines` is set, a long line may be cut just before a word. A bad line is refused only after
+    Unless `whole_lines` is set, a long line may be cut just before white space. A bad line is refused only after
     the lines before it have been yielded.
     """
     pending, line = "", 1
-    for text in _decoded(source, "utf-8" if isinstance(source, Text) else encoding):
+    decoded = _decoded(source, "utf-8" if isinstance(source, Text) else encoding)
+    for text in _with_newlines(decoded, any_cr_ends_line):
         bad = _NOT_TEXT.search(text) if "\0" in text or not text.isascii() else None
         pending += (text[: bad.start()] if bad else text).replace("\ufeff", "")
         cut = pending.rfind("\n") + 1
-        if not cut and not whole_lines and len(parts := pending.rsplit(None, 1)) == 2:
-            cut = len(parts[0])
+        if not cut and not whole_lines:
+            cut = len(pending[: max(pending.rfind(" "), pending.rfind("\t"), 0)].rstrip())
         unbroken = pending.find("\n") if whole_lines and cut else len(pending) - cut
         if unbroken > MAX_UNBROKEN:
             what = "a line" if whole_lines else "text without white space"
@@ -86,18 +104,30 @@ def line_groups(path: Source, encoding: str = "utf-8") -> Iterator[list[str]]:
     return (block[:-1].split("\n") for block in blocks(path, encoding))
 
 
-def read_lines(path: Source, encoding: str = "utf-8") -> list[str]:
-    return [line for group in line_groups(path, encoding) for line in group]
+def _with_newlines(texts: Iterator[str], any_cr_ends_line: bool) -> Iterator[str]:
+    """A CR alone ends a line only in a file that has no LF, so that lines are counted as `wc -l` counts them."""
+    start = ""
+    for text in texts:
+        start += text
+        if "\n" in text or len(start) >= _CR_ONLY_SPAN:
+            break
+    cr_ends_line = any_cr_ends_line or ("\n" not in start and "\r" in start.rstrip("\r"))
+    held = ""
+    for text in itertools.chain([start], texts):
+        text = held + text
+        whole = len(text.removesuffix("\r").removesuffix("\r"))  # An LF may follow.
+        text, held = _LINE_END.sub("\n", text[:whole]), text[whole:]
+        yield text.replace("\r", "\n") if cr_ends_line else text
+    yield "\n" * (len(held) if cr_ends_line else bool(held))
 
 
 def _decoded(path: Source, encoding: str) -> Iterator[str]:
     try:
         # Bytes that do not decode become surrogates, which lets the caller say where they are.
-        characters = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
         "".encode(encoding)  # Refuses codecs such as hex, which are not for text.
     except LookupError:
         raise UserError(f"--encoding={encoding} is not an encoding that Python knows.") from None
-    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
     try:
         with _open(path) as file:
             while chunk := file.read1(BLOCK_BYTES):
@@ -122,5 +152,5 @@ def _not_text(name: str, line: int, text: str, encoding: str) -> UserError:
     elif "\0" in text:
         remedy = "It looks like a binary file. If it is UTF-16 text, pass --encoding=utf-16-le."
     else:
-        remedy = "Name its encoding: --encoding=cp1252 reads Western text from Windows."
+        remedy = "Find out which encoding it was saved in, and name that with --encoding."
     return UserError(f"{name}, line {line}: not {encoding} text. {remedy}")

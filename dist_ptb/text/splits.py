@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_ptb.errors import UserError
+from dist_ptb.text.reading import suffix_of
 
 SPLITS = ("train", "valid", "test")
 HELD_OUT_SHARE = 0.05
@@ -23,20 +24,17 @@ def find_splits(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Path]:
         files = sorted(path for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from None
-    named = {path: _splits_named(path, suffixes) for path in files}
+    named = [path for path in files if _has_suffix(path, suffixes) and _splits_named(path)]
     found = {}
     for split in SPLITS:
-        matches = [path for path in files if split in named[path]]
+        matches = [path for path in named if split in _splits_named(path)]
         # Mikolov's archive has ptb.char.train.txt beside ptb.train.txt.
         matches = [path for path in matches if path.name == f"ptb.{split}.txt"] or matches
         if len(matches) > 1:
             names = " and ".join(path.name for path in matches[:2])
             raise UserError(f"{folder} has several {split} files ({names}). Keep one.")
-        if matches and len(named[matches[0]]) > 1:
-            both = " or the ".join(named[matches[0]])
-            raise UserError(f"{matches[0]} could be the {both} split. Rename it, as in {split}{suffixes[0]}.")
         if matches:
-            found[split] = matches[0]
+            found[only_split(matches[0])] = matches[0]
     if "train" not in found:
         raise UserError(f"{folder} has no training split: expected a file such as train{suffixes[0]}.")
     return found
@@ -72,23 +70,34 @@ def identical_splits(contents: Mapping[str, object]) -> str:
     """The reason to refuse splits of which two are the same, or nothing."""
     for first, second in itertools.combinations(contents, 2):
         if contents[first] == contents[second]:
-            return (
-                f"The {first} and {second} splits hold the same text, so the {second} figures would mislead. "
-                f"Remove the {second} split's file, and one is held out from the training text."
-            )
+            return shared_text(first, second)
     return ""
 
 
-def _splits_named(path: Path, suffixes: tuple[str, ...]) -> list[str]:
-    name = path.name.lower().removesuffix(".gz")
-    suffix = Path(name).suffix
-    if any(suffix[1:] in names for names in _NAMES.values()):  # As in corpus.train
-        suffix = ""
-    if suffix not in suffixes:
-        return []
+def shared_text(first: str, second: str) -> str:
+    return (
+        f"The {first} and {second} splits hold the same text, so the {second} figures would mislead. "
+        f"Remove the {second} split's file, and one is held out from the training text."
+    )
 
-    def among(words: list[str]) -> list[str]:
-        return [split for split in SPLITS if not _NAMES[split].isdisjoint(words)]
 
+def splits_among(words: list[str]) -> list[str]:
+    return [split for split in SPLITS if not _NAMES[split].isdisjoint(words)]
+
+
+def only_split(path: Path) -> str:
+    split, *others = _splits_named(path)
+    if others:
+        raise UserError(f"{path} could be the {split} or the {others[0]} split. Rename it, as in {split}{path.suffix}.")
+    return split
+
+
+def _splits_named(path: Path) -> list[str]:
     # In dev_forum.train.txt, the word that stands alone between dots is the split, and the other is the corpus's name.
-    return among(name.split(".")) or among(re.split(r"[^a-z]+", name))
+    name = path.name.lower()
+    return splits_among(name.split(".")) or splits_among(re.split(r"[^a-z]+", name))
+
+
+def _has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    suffix = suffix_of(path)
+    return ("" if splits_among([suffix[1:]]) else suffix) in suffixes  # As in corpus.train

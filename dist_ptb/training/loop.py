@@ -16,11 +16,12 @@ from dist_ptb.nn.compiled import Weights
 from dist_ptb.store.checkpoints import Checkpoint, Progress
 from dist_ptb.store.writer import RunWriter
 from dist_ptb.tasks.base import as_arrays
-from dist_ptb.training import snapshots, verdict
+from dist_ptb.training import curves, schedule, snapshots, verdict
 from dist_ptb.training.console import Console
 from dist_ptb.training.stepper import Stepper, StepResult
 
 BLOCK_SECONDS = 0.5  # A stop waits for the block to end, and horovodrun allows it five seconds.
+_DRAWING_SECONDS = 3  # Epochs that are shorter than this would spend much of their time on curves.png.
 _PROFILED = range(5, 15)  # Counted from where this process starts
 
 
@@ -41,23 +42,22 @@ class Loop:
         self._started_at_step = progress.step
         self._saved_step, self._saved_at = progress.step, time.monotonic()
         self._block_steps, self._slowest_block = 1, 0.0
-        self._is_profiling = False
+        self._is_profiling, self._drawn_at = False, -math.inf
 
     def run(self) -> bool:
         """Trains to the end, or to --max_steps. Returns whether the run is complete."""
-        progress, per_epoch, total = self.progress, self.task.steps_per_epoch, self.task.total_steps
+        progress, total = self.progress, self.task.total_steps
         limit = self.settings.max_steps or sys.maxsize
         try:
             if self.task.is_pretrained and progress.step == 0:
                 self._validate_initial(snapshots.whole_weights(self.stepper, self.group.merge))
             while progress.step < limit:
-                at_boundary = progress.step % per_epoch == 0 or progress.step >= total
-                if at_boundary and progress.last_validated < progress.step and self._end_epoch():
+                is_due = self._validation_after(progress.step - 1) == progress.step
+                if is_due and progress.last_validated < progress.step and self._validate_and_save():
                     return True
                 if progress.step >= total:
                     return True
-                end_of_epoch = (progress.step // per_epoch + 1) * per_epoch
-                votes = self.take_block(min(end_of_epoch, total, limit))
+                votes = self.take_block(min(self._validation_after(progress.step), limit))
                 stop_if_voted(votes)
                 if votes["save"]:
                     self._save()
@@ -69,6 +69,9 @@ class Loop:
             self._profile(False)
         self._save_if_new()
         return False
+
+    def _validation_after(self, step: int) -> int:
+        return schedule.next_validation(self.settings, step, self.task.steps_per_epoch, self.task.total_steps)
 
     def judge(self) -> str:
         """Fails a finished run that was of no use. Returns anything that should be said of one that was."""
@@ -142,8 +145,8 @@ class Loop:
         self.console.show(self.task, results, seconds)
         verdict.require_updates(progress)
 
-    def _end_epoch(self) -> bool:
-        """Validates and saves. Returns whether the user's function wants the run to end here."""
+    def _validate_and_save(self) -> bool:
+        """Returns whether the user's function wants the run to end here."""
         progress = self.progress
         epoch = progress.step / self.task.steps_per_epoch
         loss, measures = self._validate(snapshots.whole_weights(self.stepper, self.group.merge))
@@ -151,13 +154,23 @@ class Loop:
             progress.add_validation(loss, measures)
             self.console.say(f"epoch {epoch:.4g}: validation {describe(measures)}")
             if self.metrics:
-                self.metrics.log_validation(progress.step, measures)
+                seconds = round(progress.seconds + time.monotonic() - self._saved_at, 2)
+                place = {"step": progress.step, "epoch": round(epoch, 6), "seconds": seconds, "loss": loss}
+                self.metrics.log_validation(place, measures)
         self._save()
+        if progress.step < self.task.total_steps:  # The session draws the last.
+            self.group.on_chief(self._draw, interruptible=False)
         callback = self.on_validation
         if callback is None:
             return False
         report = {"step": progress.step, "epoch": epoch, **{f"valid_{name}": x for name, x in measures.items()}}
         return bool(self.group.chiefs(lambda: bool(callback(report))))
+
+    def _draw(self) -> None:
+        is_watched = self.settings.eval_every or self.on_validation
+        if self.writer and (is_watched or time.monotonic() - self._drawn_at > _DRAWING_SECONDS):
+            curves.draw(self.task, self.progress, self.writer)
+            self._drawn_at = time.monotonic()
 
     def _validate_initial(self, weights: Weights) -> None:
         self.progress.initial_validation, measures = self._validate(weights)

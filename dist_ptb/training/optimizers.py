@@ -40,8 +40,21 @@ class RmsProp(Rule):
         return {"square": np.zeros(shape, np.float32)}
 
     def direction(self, gradient: tf.Tensor, slots: Weights, step: tf.Tensor) -> tuple[tf.Tensor, Weights]:
-        square = self.MEMORY * slots["square"] + (1 - self.MEMORY) * tf.square(gradient)
+        square = self.MEMORY * slots["square"] + (1 - self.MEMORY) * self._squared(gradient)
         return tf.sqrt(1 - self.MEMORY**step) * gradient / (tf.sqrt(square) + 3e-6), {"square": square}
+
+    def _squared(self, gradient: tf.Tensor) -> tf.Tensor:
+        return tf.square(gradient)
+
+
+class RowRmsProp(RmsProp):
+    """Keeps one average for each row, which halves the memory that a table takes."""
+
+    def slots(self, shape: tuple[int, ...]) -> Arrays:
+        return super().slots((shape[0], 1))
+
+    def _squared(self, gradient: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(tf.square(gradient), 1, keepdims=True)
 
 
 class AdamW(Rule):
@@ -125,7 +138,9 @@ def is_refresh_step(step: int) -> bool:
     return step in (1, 2, 3, 4, 6, 9, 14, 30) or step % REFRESH_EVERY == 0
 
 
-def rule_for(settings: Settings, shape: tuple[int, ...], is_table: bool, dtype: tf.DType) -> Rule:
+def rule_for(
+    settings: Settings, shape: tuple[int, ...], is_table: bool, dtype: tf.DType, is_large: bool = False
+) -> Rule:
     if settings.optimizer == "sgd":
         return Rule()
     if settings.optimizer == "adamw":
@@ -133,6 +148,6 @@ def rule_for(settings: Settings, shape: tuple[int, ...], is_table: bool, dtype: 
     if len(shape) < 2:
         return RmsProp()
     if is_table:
-        return RmsProp(settings.weight_decay / 2)
+        return (RowRmsProp if is_large else RmsProp)(settings.weight_decay / 2)
     # Momentum is too small for float16's range.
     return Muon(settings.weight_decay, tf.bfloat16 if dtype == tf.bfloat16 else tf.float32)

@@ -17,11 +17,10 @@ from dist_ptb.settings.declaration import plain
 from dist_ptb.store.checkpoints import Checkpoint, Progress
 from dist_ptb.store.run import Run
 from dist_ptb.store.writer import RunWriter, as_json, retrying
-from dist_ptb.system import plots
 from dist_ptb.system.files import local_path
 from dist_ptb.tasks import listing
 from dist_ptb.tasks.base import Task
-from dist_ptb.training import assembly, header, snapshots, verdict
+from dist_ptb.training import assembly, curves, header, snapshots, verdict
 from dist_ptb.training.advice import advice, finished_message
 from dist_ptb.training.console import Console
 from dist_ptb.training.loop import Loop, describe
@@ -165,9 +164,7 @@ class Session:
         started, task, best = time.monotonic(), self.task, self._writer.best()
         with tf.device(self.group.engine.devices.names[0]):
             outcome = task.test(best)
-        validations = [(step / task.steps_per_epoch, task.measured(loss)) for step, loss in progress.validations]
-        training = [(record["epoch"], task.measured(record["loss"])) for record in self._writer.logged_steps()]
-        curves = plots.curves(training, validations, [task.training_measure, task.measure])
+        curves.draw(task, progress, self._writer)
         is_the_best = progress.best and progress.best[0] == best.progress.step  # Unless that one was damaged
         measures = progress.best_measures if is_the_best else {}
         if (loss := dict(progress.validations).get(best.progress.step)) is not None:
@@ -183,7 +180,7 @@ class Session:
             "summary": outcome.summary or (f"best validation {describe(measures)}" if measures else recent),
         }
         # result.json comes last, since it is what marks the run as finished.
-        self._writer.write({**outcome.files, "curves.png": curves, "result.json": as_json(result)})
+        self._writer.write({**outcome.files, "result.json": as_json(result)})
         return result
 
     def _hand_back(self, read_best: Callable[[], Checkpoint]) -> None:

@@ -22,7 +22,8 @@ def whole_weights(stepper: Stepper, merge: Merge) -> Weights:
 
 def shared_arrays(stepper: Stepper) -> Arrays:
     """The arrays of a checkpoint that every replica has whole."""
-    return {name: np.asarray(variable.numpy()) for name, variable in _shared_variables(stepper.replicas[0]).items()}
+    # On a CPU these are views, where `numpy()` would copy.
+    return {name: np.asarray(variable.value()) for name, variable in _shared_variables(stepper.replicas[0]).items()}
 
 
 def merged_arrays(stepper: Stepper, merge: Merge) -> Arrays:

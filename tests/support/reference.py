@@ -25,10 +25,17 @@ def cell_step(cell, w, x, state):
 def log_probabilities(config, weights, ids, state):
     """From ids [time, rows] to [time, rows, words], and the last state."""
     weights = {name: np.asarray(array, np.float64) for name, array in weights.items()}
+    state = state[:-1] if config.bigram_rows else state  # The text is taken to start here.
     parts = len(state) // config.num_layers
     state, found = [np.asarray(part, np.float64) for part in state], []
-    for words in ids:
+    for time, words in enumerate(ids):
         x = weights["embedding"][words]
+        if config.bigram_rows and time:
+            rows = [
+                (int(a) * 2654435761 + int(b) * 40503) % config.bigram_rows
+                for a, b in zip(ids[time - 1], words, strict=True)
+            ]
+            x += 0.25 * weights["bigrams"][rows]
         if config.tied:
             x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
         for layer in range(config.num_layers):

@@ -1,112 +1,100 @@
-"""Turns text into ids, in one streaming pass."""
+"""Turns text into ids: chooses and learns a tokenizer, then encodes each split."""
 
 import hashlib
-import itertools
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from dist_ptb.errors import UserError
+from dist_ptb.tasks.language import legacy_text, scaling
 from dist_ptb.tasks.language.settings import LanguageSettings
-from dist_ptb.text import reading
-from dist_ptb.text.splits import SPLITS, hold_out, identical_splits
-from dist_ptb.text.tokenizers import TOKENIZERS
-from dist_ptb.text.vocabulary import END, Vocabulary
+from dist_ptb.text import reading, tokenizers
+from dist_ptb.text.splits import SPLITS
+from dist_ptb.text.spool import Spool
+from dist_ptb.text.tokenizers import SpacedCharacters, Tokenizer, Words
+from dist_ptb.text.vocabulary import UNKNOWN, Vocabulary
 
-MAX_DISTINCT = 20_000_000
-MAX_HELD_OUT = 200_000
-_CHUNK = 1 << 20
+_SUBWORD_SAMPLE, _SMALL_SAMPLE = 8_000_000, 500_000  # Bytes
+_TOKENISED_UNKNOWNS = 0.001  # WikiText-103's share is four times this. Prose about <unk> has less.
 
 
 @dataclass(frozen=True)
 class Corpus:
-    vocabulary: Vocabulary
+    tokenizer: Tokenizer
+    splits: dict[str, Any]  # Ids: arrays, or `StoredIds` for a long training split
     counts: np.ndarray  # Of each id in the training split
-    splits: dict[str, np.ndarray]
+    sizes: dict[str, int]  # Bytes of each split's text, where they are known
     unknown: dict[str, int]  # Tokens of each split that became <unk>
     fingerprint: str  # Of the vocabulary and the ids, so the way a file was saved does not matter
     overlap: str  # Says which splits are the same, if any are
 
     @classmethod
-    def from_index(cls, index: dict[str, Any], ids: np.ndarray) -> "Corpus":
-        splits = {name: ids[slice(*index["ranges"][name])] for name in SPLITS}
-        vocabulary = Vocabulary(index["words"])
-        return cls(
-            vocabulary, np.array(index["counts"]), splits, index["unknown"], index["fingerprint"], index["overlap"]
-        )
+    def from_index(cls, tokenizer: Tokenizer, splits: dict[str, Any], index: dict[str, Any]) -> "Corpus":
+        rest = (index[name] for name in ("sizes", "unknown", "fingerprint", "overlap"))
+        return cls(tokenizer, splits, np.array(index["counts"]), *rest)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.tokenizer.vocabulary
 
 
-def encode(
-    sources: Mapping[str, reading.Source],
-    settings: LanguageSettings,
-    vocabulary: Vocabulary | None,
-    out: BinaryIO,
-) -> dict[str, Any]:
-    """Writes int32 ids for the text of each split, and returns the index that describes them.
+class Encoder:
+    """Reads the text only once it is needed."""
 
-    Tokens are numbered as they are first seen, then renumbered in place once the counts are known.
-    """
-    seen: dict[str, int] = defaultdict(itertools.count().__next__)
-    end_mark = seen[END]
-    ranges, contents = {}, {}
-    for split, name in sources.items():
-        start, content = out.tell() // 4, hashlib.sha256()
-        for tokens in TOKENIZERS[settings.tokens].stream(reading.blocks(name, settings.encoding, whole_lines=False)):
-            numbers = np.fromiter(map(seen.__getitem__, tokens), np.int32, len(tokens)).tobytes()
-            out.write(numbers)
-            content.update(numbers)
-            if len(seen) > MAX_DISTINCT:
-                raise UserError(f"{name} has over {MAX_DISTINCT:,} distinct words. Try --tokens=char.")
-        ranges[split], contents[split] = range(start, out.tell() // 4), content.digest()
-        if not ranges[split]:
-            raise UserError(f"{name} is empty: it has 0 words.")
-    ranges = _hold_out(ranges, out, end_mark)
+    def __init__(
+        self, sources: Mapping[str, Sequence[reading.Source]], settings: LanguageSettings, scratch: BinaryIO
+    ) -> None:
+        self.sources, self.settings, self._scratch = sources, settings, scratch
 
-    seen_counts = np.zeros(len(seen), np.int64)
-    for _, chunk in _chunks(out, ranges["train"]):
-        np.add.at(seen_counts, chunk, 1)
-    if vocabulary is None:
-        by_word = dict(zip(seen, seen_counts.tolist(), strict=True))
-        vocabulary = Vocabulary.from_counts(by_word, settings.vocab_size, settings.min_count)
-    new_ids, is_unknown = vocabulary.encode(list(seen))
+    @cached_property
+    def _text(self) -> Spool:
+        settings, spool = self.settings, Spool(self._scratch)
+        if settings.legacy_text:
+            legacy_text.fill(spool, self.sources, settings.encoding, settings.tokens)
+        else:
+            spool.fill(self.sources, settings.encoding, settings.text_field)
+        return spool
 
-    digest = hashlib.sha256(vocabulary.to_bytes())
-    unknown = dict.fromkeys(SPLITS, 0)
-    for split in SPLITS:
-        digest.update(split.encode())
-        for position, chunk in _chunks(out, ranges[split]):
-            unknown[split] += int(is_unknown[chunk].sum())
-            renumbered = new_ids[chunk].tobytes()
-            digest.update(renumbered)
-            out.seek(4 * position)
-            out.write(renumbered)
-    return {
-        "words": vocabulary.words,
-        "counts": np.bincount(new_ids, seen_counts, len(vocabulary)).astype(int).tolist(),
-        "ranges": {split: [positions.start, positions.stop] for split, positions in ranges.items()},
-        "overlap": identical_splits(contents),
-        "unknown": unknown,
-        "fingerprint": digest.hexdigest(),
-    }
+    def learn(self) -> tuple[dict[str, Any], Tokenizer]:
+        """The tokenizer, and the settings that were chosen for it."""
+        settings, text = self.settings, self._text
+        tokens, size, blocks = settings.tokens, settings.vocab_size, text.blocks("train")
+        if tokens == "auto":
+            words = " ".join(text.sample(_SMALL_SAMPLE)).split()
+            tokens = "word" if words.count(UNKNOWN) > _TOKENISED_UNKNOWNS * len(words) else "subword"
+        if tokens == "subword":
+            sample = list(text.sample(_SUBWORD_SAMPLE))
+            blocks = iter(sample)
+            if "vocab_size" not in settings.given:
+                size = scaling.subword_count(text.size("train"), characters=len(set().union(*sample)))
+        tokenizer = tokenizers.learn("word" if settings.legacy_text else tokens, blocks, size, settings.min_count)
+        if settings.legacy_text and tokens == "char":
+            tokenizer = SpacedCharacters(tokenizer.vocabulary)
+        return {"tokens": tokens, "vocab_size": size}, tokenizer
 
-
-def _hold_out(ranges: dict[str, range], ids: BinaryIO, end_mark: int) -> dict[str, range]:
-    def line_start(earliest: int, cut: int) -> int:
-        position, before = next(_chunks(ids, range(earliest, cut)))
-        line_ends = np.flatnonzero(before == end_mark)
-        return position + int(line_ends[-1]) + 1 if len(line_ends) else cut
-
-    ranges = hold_out(ranges, MAX_HELD_OUT, cut_near=line_start)
-    for split, positions in ranges.items():
-        if not positions:
-            raise UserError(f"The text has only {len(ranges['train'])} words: too few to hold out a {split} split.")
-    return ranges
-
-
-def _chunks(ids: BinaryIO, positions: range) -> Iterator[tuple[int, np.ndarray]]:
-    for position in positions[::_CHUNK]:
-        ids.seek(4 * position)
-        yield position, np.frombuffer(ids.read(4 * min(_CHUNK, positions.stop - position)), np.int32)
+    def encode(self, tokenizer: Tokenizer, out: BinaryIO) -> dict[str, Any]:
+        """Writes int32 ids for each split, and returns the index that describes them."""
+        text, is_legacy = self._text, self.settings.legacy_text
+        tokenizer = Words(tokenizer.vocabulary) if is_legacy else tokenizer
+        digest = hashlib.sha256(tokenizer.vocabulary.to_bytes())
+        counts, unknown, ranges = np.zeros(len(tokenizer.vocabulary), np.int64), dict.fromkeys(SPLITS, 0), {}
+        for split in SPLITS:
+            digest.update(split.encode())
+            start = out.tell() // 4
+            for ids, is_unknown in tokenizer.stream(text.blocks(split)):
+                out.write(content := ids.tobytes())
+                digest.update(content)
+                unknown[split] += int(is_unknown.sum())
+                if split == "train":
+                    counts += np.bincount(ids, minlength=len(counts))
+            ranges[split] = start, out.tell() // 4
+        return {
+            "ranges": ranges,
+            "counts": counts.tolist(),
+            "sizes": {} if is_legacy else {split: text.size(split) for split in SPLITS},
+            "unknown": unknown,
+            "fingerprint": digest.hexdigest(),
+            "overlap": text.overlap,
+        }

@@ -11,11 +11,13 @@ from dist_ptb.errors import UserError
 from dist_ptb.nn.compiled import dense, graph
 from dist_ptb.system.files import mode_within
 from dist_ptb.tasks.language.scorer import Scorer
+from dist_ptb.text.tokenizers import Tokenizer
 from dist_ptb.text.vocabulary import Vocabulary
 
 
-def export(scorer: Scorer, vocabulary: Vocabulary, folder: Path, source: Path) -> None:
+def export(scorer: Scorer, tokenizer: Tokenizer, folder: Path, source: Path) -> None:
     """Its files are no more readable than `source`, a file of the run."""
+    vocabulary = tokenizer.vocabulary
     arrays = {name: weight.numpy() for name, weight in scorer.weights.items()}
     try:
         if folder.exists() and any(folder.iterdir()):
@@ -27,7 +29,8 @@ def export(scorer: Scorer, vocabulary: Vocabulary, folder: Path, source: Path) -
             signatures = {"serving_default": module.predict, "start": module.start}
             tf.saved_model.save(module, str(aside / "saved_model"), signatures)
             (aside / "weights.safetensors").write_bytes(safetensors.numpy.save(arrays))
-            (aside / "vocab.txt").write_bytes(vocabulary.to_bytes())
+            for file_name, content in tokenizer.files().items():
+                (aside / file_name).write_bytes(content)
             with (aside / "embeddings.txt").open("w", encoding="utf-8") as file:
                 words, width = arrays["embedding"].shape
                 file.write(f"{words} {width}\n")

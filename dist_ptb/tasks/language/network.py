@@ -9,6 +9,7 @@ from dist_ptb.nn.cell import State
 from dist_ptb.nn.compiled import Weights, compiled, dense, graph
 from dist_ptb.nn.dropout import Noise, dropout
 from dist_ptb.nn.layers import Arrays, Shapes, Stack, drawn, embed, look_up, uniform, vocabulary_weights
+from dist_ptb.tasks.language import bigrams
 from dist_ptb.tasks.language.settings import LanguageSettings
 
 STATE = "recurrent"  # The name of the carried state, [rows, parts, hidden]
@@ -37,6 +38,8 @@ class Network:
             shapes |= tower.shapes(settings.width)
             if settings.tied:
                 shapes[_projection(tower)] = settings.hidden_size, settings.width
+        if settings.bigram_rows:
+            shapes[bigrams.TABLE] = settings.bigram_rows + 1, settings.width
         return shapes | ({} if settings.tied else {"softmax": (words, settings.towers * settings.hidden_size)})
 
     def initial_weights(self, random: np.random.Generator, counts: np.ndarray) -> Arrays:
@@ -44,45 +47,63 @@ class Network:
         weights = vocabulary_weights(random, counts, shapes["embedding"][1])
         layers = {name: shape for name, shape in shapes.items() if name not in (*weights, "softmax")}
         # The projections start at zero, so that the model starts as the unigram model.
-        weights |= drawn(random, layers, zeros=list(map(_projection, self.towers)))
+        weights |= drawn(random, layers, zeros=[bigrams.TABLE, *map(_projection, self.towers)])
         if not settings.tied:
             weights["softmax"] = uniform(random, *shapes["softmax"][::-1]).T.copy()
         if scale := settings.init_scale:
-            return {name: (2 * random.random(w.shape, np.float32) - 1) * scale for name, w in weights.items()}
+            for name in (name for name in weights if name != bigrams.TABLE):
+                weights[name] = (2 * random.random(shapes[name], np.float32) - 1) * scale
         return weights
 
     def zero_state(self, rows: int) -> State:
-        return self.towers[0].zero_state(rows) * len(self.towers)
+        return self.running_state(self.towers[0].zero_state(rows) * len(self.towers))
+
+    def running_state(self, recurrent: State) -> State:
+        """Outside training, bigrams need one more part, which remembers the last id."""
+        return (*recurrent, tf.zeros_like(recurrent[0])) if self.settings.bigram_rows else recurrent
 
     def tower_features(
-        self, weights: Weights, ids: tf.Tensor, state: State, noise: Noise | None
+        self, weights: Weights, ids: tf.Tensor, state: State, noise: Noise | None, pairs: tf.Tensor | None = None
     ) -> tuple[list[tf.Tensor], State]:
-        """From ids [time, rows] to each tower's [time, rows, width]."""
+        """From ids [time, rows], and the rows of their bigrams, to each tower's [time, rows, width]."""
 
         def run(tower: Stack, inputs: tf.Tensor, tower_state: State) -> tuple[tf.Tensor, State]:
             return tower(
                 weights, dropout(inputs, self.settings.dropout, noise, f"{tower.name} input"), tower_state, noise
             )
 
-        vectors = embed(weights["embedding"], ids, normalised=self._normalised, dtype=weights["layer0/input"].dtype)
+        added, dtype = self._bigram_vectors(weights, pairs), weights["layer0/input"].dtype
+        vectors = embed(weights["embedding"], ids, *added, normalised=self._normalised, dtype=dtype)
         return self._each_tower(weights, vectors, state, run)
 
     def features(self, weights: Weights, ids: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         """From ids [time, rows] to the vectors whose product with the output table is the logits."""
-        features, state = self.tower_features(weights, ids, state, None)
-        return _averaged(features), state
+        pairs, memory = self._pairs(ids, state)
+        features, state = self.tower_features(weights, ids, state, None, pairs)
+        return _averaged(features), state + memory
 
     def advance(self, weights: Weights, ids: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         """One step of `features`, from ids [rows], in plain ops."""
-        vectors = look_up(weights["embedding"], ids, normalised=self._normalised)
+        pairs, memory = self._pairs(ids[None], state)
+        added = [vectors[0] for vectors in self._bigram_vectors(weights, pairs)]
+        vectors = look_up(weights["embedding"], ids, *added, normalised=self._normalised)
         features, state = self._each_tower(
             weights, vectors, state, lambda tower, *given: tower.advance(weights, *given)
         )
-        return _averaged(features), state
+        return _averaged(features), state + memory
 
     def next_logits(self, weights: Weights, ids: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         features, state = self.advance(weights, ids, state)
         return tf.matmul(features, weights[self.output_table], transpose_b=True) + weights["softmax_bias"], state
+
+    def _pairs(self, ids: tf.Tensor, state: State) -> tuple[tf.Tensor | None, State]:
+        if not self.settings.bigram_rows:
+            return None, ()
+        pairs, memory = bigrams.following(state[-1], ids, self.settings.bigram_rows)
+        return pairs, (memory,)
+
+    def _bigram_vectors(self, weights: Weights, pairs: tf.Tensor | None) -> list[tf.Tensor]:
+        return [] if pairs is None else [bigrams.vectors(weights, pairs, len(self.towers))]
 
     def _each_tower(
         self,

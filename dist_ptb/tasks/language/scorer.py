@@ -21,18 +21,19 @@ Watcher = Callable[[np.ndarray, np.ndarray], None]  # Is shown all features [n, 
 
 
 class Scorer:
-    def __init__(self, network: Network, weights: Weights, end: int, start: State = ()) -> None:
-        """`end` is the id of the end mark. `start` is the state of one row that has read nothing."""
-        self.network, self.weights, self.end = network, weights, end
+    def __init__(self, network: Network, weights: Weights, first: int, start: State = ()) -> None:
+        """`first` is the id that stands before a text. `start` is the state of one row that has read nothing."""
+        self.network, self.weights, self.first = network, weights, first
         self.start = start or network.zero_state(1)
         self._block = 2 ** int(np.clip(np.log2(_LOGITS_AT_ONCE / len(weights["softmax_bias"])), 6, 8))
 
     @classmethod
-    def of(cls, network: Network, checkpoint: Checkpoint, end: int) -> "Scorer":
+    def of(cls, network: Network, checkpoint: Checkpoint, first: int) -> "Scorer":
         weights = {name: tf.constant(array) for name, array in checkpoint.weights.items()}
         # A model trained on running text has hardly seen a zero state. So text starts from the mean of
-        # the states that training left, with an end mark as its first input.
-        return cls(network, weights, end, tuple(map(tf.constant, checkpoint.state[STATE].mean(0)[:, None])))
+        # the states that training left.
+        start = tuple(map(tf.constant, checkpoint.state[STATE].mean(0)[:, None]))
+        return cls(network, weights, first, network.running_state(start))
 
     @property
     def table(self) -> tf.Tensor:
@@ -41,8 +42,8 @@ class Scorer:
     def running(
         self, ids: np.ndarray, state: State, previous: int | None = None, watcher: Watcher | None = None
     ) -> tuple[np.ndarray, State]:
-        """Scores ids that follow `previous`, or else an end mark. The state has not yet read the last of them."""
-        inputs = np.concatenate([[self.end if previous is None else previous], ids[:-1]], dtype=np.int32)
+        """Scores ids that follow `previous`, or else `first`. The state has not yet read the last of them."""
+        inputs = np.concatenate([[self.first if previous is None else previous], ids[:-1]], dtype=np.int32)
         scores, state = self.rows(inputs[:, None], ids[:, None], state, watcher)
         return scores[:, 0], state
 
@@ -88,7 +89,7 @@ class Scorer:
     def _batch(self, sentences: list[np.ndarray]) -> list[np.ndarray]:
         rows = _ROWS if len(sentences) > _SHORT_ROWS else _SHORT_ROWS
         targets = padded_rows(sentences, rows, len(sentences[0])).T
-        inputs = np.vstack([np.full((1, rows), self.end, np.int32), targets[:-1].clip(0)])
+        inputs = np.vstack([np.full((1, rows), self.first, np.int32), targets[:-1].clip(0)])
         scores, _ = self.rows(inputs, targets, tuple(tf.tile(part, [rows, 1]) for part in self.start))
         return [scores[: len(ids), row] for row, ids in enumerate(sentences)]
 

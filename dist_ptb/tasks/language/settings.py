@@ -1,15 +1,15 @@
 """The language model's settings: its presets, and how their defaults follow the corpus."""
 
-import math
 from typing import Any, ClassVar
 
+from dist_ptb.errors import UserError
 from dist_ptb.settings.declaration import setting
-from dist_ptb.settings.recurrent import MAX_VOCABULARY, RecurrentSettings
+from dist_ptb.settings.recurrent import LEGACY_TEXT, MAX_VOCABULARY, TOKENS, RecurrentSettings
+from dist_ptb.tasks.language import scaling
 
-PTB_WORDS = 929_589
 NETWORK = (  # What --init_from keeps
     *("tokens", "vocab_size", "min_count"),
-    *("cell", "hidden_size", "embedding_size", "num_layers", "towers", "tied"),
+    *("cell", "hidden_size", "embedding_size", "num_layers", "towers", "tied", "bigram_rows"),
 )
 
 _TUTORIAL = {
@@ -56,28 +56,46 @@ class LanguageSettings(RecurrentSettings):
     init_from: str = setting(
         "", "A run whose vocabulary, weights and data to start from.", on_resume="remembered", shared=False
     )
-    tokens: str = setting("word", "Split text into words or characters.", choices=("word", "char"))
-    vocab_size: int = setting(50_000, "The most words to keep.", low=3, high=MAX_VOCABULARY)
+    text_field: str = setting(
+        "",
+        "The field of JSON Lines, or the column of a table, that holds the text. Default: text.",
+        on_resume="remembered",
+        shared=False,
+    )
+    legacy_text: bool = LEGACY_TEXT
+    tokens: str = setting(
+        "auto",
+        "What to cut the text into. auto: words if it is already tokenised, with its own <unk>, and else subwords.",
+        choices=TOKENS,
+        automatic="auto",
+    )
+    vocab_size: int = setting(
+        50_000, "The most tokens to keep. For subwords the default follows the corpus.", low=3, high=MAX_VOCABULARY
+    )
     min_count: int = setting(0, "Rarer words become <unk>. 0: 1 if the text has <unk>, else 2.", low=0)
     num_steps: int = setting(35, "The window that gradients flow back through.", low=1, high=10_000)
     shift_windows: bool = setting(True, "Start the rows at a new place in each epoch.")
     towers: int = setting(1, "Networks trained side by side, whose logits are averaged.", low=1, high=64)
+    bigram_rows: int = setting(0, "Vectors for hashed pairs of tokens, added to the input.", low=0, high=2**26)
     tied: bool = setting(True, "Tie the softmax to the embedding. Without it: the tutorial's network.")
     init_scale: float = setting(0.0, "Start all weights uniform in ± this. 0: by each one's size.", low=0)
     sampled_words: int = setting(300, "Train the softmax on the batch's words and this many more. 0: on all.", low=0)
     epochs = 3.0
     learning_rate = 0.01
 
-    def fit_to_corpus(self, words: int) -> None:
+    def apply_recipe(self) -> None:
+        super().apply_recipe()
+        if self.tokens == "auto" and (self.model in _TUTORIAL_ROWS or self.min_count or self.legacy_text):
+            self.tokens = "word"
+        if self.tokens == "subword" and self.legacy_text:
+            raise UserError("Release 0.1.0 had no subwords, so --legacy_text needs --tokens=word or char.")
+
+    def fit_to_corpus(self, tokens: int) -> None:
         """The modern presets are tuned on PTB. This moves what the user left unset to suit another size."""
         if self.model in _TUTORIAL_ROWS:
             return
-        shortage = PTB_WORDS / words
-        self.default_to(
-            # A small corpus needs more passes and more dropout. A large one needs neither.
-            epochs=max(1, round(self.epochs * shortage ** (0.1 if shortage > 1 else 0.33))),
-            dropout=round(min(max(self.dropout + 0.07 * math.log(shortage), 0), 0.6), 3),
-            # Long runs want a lower rate, and so do weights that are already trained.
-            learning_rate=self.learning_rate * min(1, shortage**0.25) * (0.25 if self.init_from else 1),
-            weight_decay=self.weight_decay * min(1, shortage**0.5),
-        )
+        scaled = scaling.scaled(self.model, self.preset, tokens, self.tokens == "char")
+        scaled |= {name: self.preset[name] for name in ("optimizer", "warmup_steps")}
+        self.follow({name: value for name, value in scaled.items() if not (self.init_from and name in NETWORK)})
+        if self.init_from:  # Weights that are already trained want a lower rate.
+            self.default_to(learning_rate=self.learning_rate / 4)

@@ -14,24 +14,28 @@ from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.store.run import Run
 from dist_ptb.system.shares import share
 from dist_ptb.tasks.base import Loss, Outcome, Sums
+from dist_ptb.tasks.language import bigrams
 from dist_ptb.tasks.language.corpus_cache import corpus_files, load_corpus
 from dist_ptb.tasks.language.model import LanguageModel
 from dist_ptb.tasks.language.network import STATE, Network
 from dist_ptb.tasks.language.parent import inherit
 from dist_ptb.tasks.language.scorer import Scorer
+from dist_ptb.tasks.language.scores import bits_per_byte
 from dist_ptb.tasks.language.settings import LanguageSettings
 from dist_ptb.tasks.language.windows import Windows
 from dist_ptb.tasks.language.word_sets import WordSets
 from dist_ptb.tasks.sparse import SparseTask
+from dist_ptb.text import tokenizers
 from dist_ptb.text.padding import PADDING
-from dist_ptb.text.vocabulary import Vocabulary
 
 VALIDATION_ROWS = 20
+_LONGEST_LINES = 2000  # Tokens. Text with fewer end marks than that cannot teach where a line ends.
 
 
 class LanguageTask(SparseTask):
     Settings = LanguageSettings
-    reused_files = ("vocab.txt",)
+    reused_files = tokenizers.FILES
+    large_tables = (bigrams.TABLE,)
     data_label = "corpus"
     unit = "words"
     allowed_worsening = 0.02  # About a tenth more perplexity
@@ -40,11 +44,11 @@ class LanguageTask(SparseTask):
     def setup(self) -> None:
         settings = self.settings
         self._parent_weights: Arrays | None = None
-        vocabulary = self._inherited_vocabulary() if settings.init_from else None
-        self.corpus = corpus = load_corpus(settings, vocabulary, self.data)
+        self.corpus = corpus = load_corpus(settings, self._known_tokenizer(), self.data)
         if corpus.overlap and self.stored_files is None:
             raise UserError(corpus.overlap)
-        self.sources += tuple(corpus_files(settings).values())
+        documents = corpus_files(settings)
+        self.sources += tuple(documents.all)
         settings.fit_to_corpus(len(corpus.splits["train"]))
         self.network = Network(settings)
         seed = settings.seed if settings.shift_windows else None
@@ -52,26 +56,46 @@ class LanguageTask(SparseTask):
         self.steps_per_epoch = self.windows.per_epoch
         self._choose_tables()
 
-        self.facts["test_unknown_words"] = corpus.unknown["test"]
+        self.unit, self._first = corpus.tokenizer.unit, self._first_id()
+        self.facts |= {
+            "test_unknown_words": corpus.unknown["test"],
+            "test_bytes": corpus.sizes.get("test"),
+            "first_id": self._first,
+        }
         towers = f"{settings.towers} towers of " if settings.towers > 1 else ""
         self.model_description = f"{settings.model}: {towers}{self.network.towers[0].description}"
+        can_be_unknown = isinstance(corpus.tokenizer, tokenizers.Words)
         sizes = ", ".join(
-            f"{split} {len(ids):,} ({corpus.unknown[split] / len(ids):.1%} unknown)"
+            f"{split} {len(ids):,}" + (f" ({corpus.unknown[split] / len(ids):.1%} unknown)" if can_be_unknown else "")
             for split, ids in corpus.splits.items()
         )
         name = settings.data_path or ("PTB" if self.data is None else "the given lines")
-        self.data_description = f"{name}: vocabulary {len(corpus.vocabulary):,}; {sizes}"
+        self.data_description = (
+            f"{name}{documents.description}: vocabulary {len(corpus.vocabulary):,} {self.unit}; {sizes}"
+        )
 
-    def _inherited_vocabulary(self) -> Vocabulary:
-        if self.stored_files is not None:  # From its first checkpoint on, a run no longer needs its parent.
-            if "vocab.txt" not in self.stored_files:
-                raise UserError("The run's vocab.txt is missing or damaged. Copy it from the run that it started from.")
-            return Vocabulary.from_bytes(self.stored_files["vocab.txt"])
-        parent = Run(self.settings.init_from)
-        vocabulary, self._parent_weights = inherit(self.settings, parent, has_data=self.data is not None)
-        self.is_pretrained, self.sources = True, (parent.path / "vocab.txt",)
-        self.facts["parent_id"] = parent.record["run_id"]
-        return vocabulary
+    def _known_tokenizer(self) -> tokenizers.Tokenizer | None:
+        """That of the stored run, or of the one that it starts from."""
+        settings, name = self.settings, tokenizers.file_of(self.settings.tokens)
+        if self.stored_files is None and settings.init_from:
+            parent = Run(settings.init_from)
+            tokenizer, self._parent_weights = inherit(settings, parent, has_data=self.data is not None)
+            self.is_pretrained, self.sources = True, (parent.path / "vocab.txt",)
+            self.facts["parent_id"] = parent.record["run_id"]
+            return tokenizer
+        stored = (self.stored_files or {}).get(name)
+        if settings.init_from and not stored:  # From its first checkpoint on, a run no longer needs its parent.
+            raise UserError(f"The run's {name} is missing or damaged. Copy it from the run that it started from.")
+        if settings.legacy_text and not settings.init_from:  # Its vocabulary has no checksum, but can be made again.
+            return None
+        return tokenizers.parser(settings.tokens)(stored) if stored else None
+
+    def _first_id(self) -> int:
+        """What a text is taken to follow: an end mark or, if training text has no lines, its last token."""
+        train, end = self.corpus.splits["train"], self.corpus.vocabulary.end
+        if self.corpus.counts[end] > max(len(train) // _LONGEST_LINES, 1):
+            return end
+        return next((int(index) for index in train[-3:][::-1] if index != end), end)
 
     def _choose_tables(self) -> None:
         """Which weights are read by place in each step's set of words, and which may be sliced."""
@@ -85,6 +109,8 @@ class LanguageTask(SparseTask):
         elif not settings.tied and 4 * settings.batch_size * settings.num_steps < words:
             # Slices send each word's features and their gradient, which is then less than the table's gradient.
             self.sliceable = "softmax", "softmax_bias"
+        if settings.bigram_rows:
+            self.tables += (bigrams.TABLE,)
         if self._by_row:
             steps = self.total_steps if settings.shift_windows else min(self.total_steps, self.steps_per_epoch)
             self.word_sets = WordSets(self.windows, steps, self.corpus.counts, settings.sampled_words)
@@ -99,7 +125,7 @@ class LanguageTask(SparseTask):
         return count_weights(self.network.shapes(words)), 4 * rows * settings.num_steps * floats
 
     def files(self) -> dict[str, bytes]:
-        files = {"vocab.txt": self.corpus.vocabulary.to_bytes()}
+        files = self.corpus.tokenizer.files()
         for split in "valid", "test":  # So that `evaluate` needs nothing but the run
             np.save(content := io.BytesIO(), self.corpus.splits[split])
             files[f"{split}_ids.npy"] = content.getvalue()
@@ -112,18 +138,23 @@ class LanguageTask(SparseTask):
         return {STATE: np.zeros((self.network.state_parts, self.settings.hidden_size), np.float32)}
 
     def sparse_batch(self, step: int) -> tuple[Arrays, Arrays]:
-        ids = self.windows[step - 1]
+        longer = self.windows.with_previous(step - 1)
+        ids = longer[:, 1:]
         inputs, targets, touched = ids, ids, {}
         if self._by_row:
             words, inputs = self.word_sets.choose(ids, self.random(step))
             touched = dict.fromkeys(self._by_row, words)
             targets = inputs if "softmax_bias" in touched else ids
-        return {"inputs": inputs[:, :-1], "targets": targets[:, 1:]}, touched
+        rows = {"inputs": inputs[:, :-1], "targets": targets[:, 1:]}
+        if self.settings.bigram_rows:
+            touched[bigrams.TABLE], rows["pairs"] = bigrams.touched(longer[:, :-1], self.settings.bigram_rows)
+        return rows, touched
 
     def loss(self, weights: Weights, shard: Any) -> Loss:
         inputs, targets = tf.transpose(shard.rows["inputs"]), shard.rows["targets"]
         state = tuple(tf.unstack(shard.state[STATE], axis=1))
-        features, state = self.network.tower_features(weights, inputs, state, shard.noise)
+        pairs = tf.transpose(shard.rows["pairs"]) if "pairs" in shard.rows else None
+        features, state = self.network.tower_features(weights, inputs, state, shard.noise, pairs)
         bias = weights["softmax_bias"]
         if "softmax_bias" in shard.touched:  # A word that is seldom in the set stands for many that are not.
             bias -= tf.gather(self.word_sets.log_chance, shard.touched["softmax_bias"])
@@ -143,21 +174,33 @@ class LanguageTask(SparseTask):
         return Loss(mean, inputs.shape.num_elements(), {STATE: tf.stack(state, 1)})
 
     def validate(self, weights: Weights, worker: int, workers: int) -> Sums:
-        ids, end = self.corpus.splits["valid"], self.corpus.vocabulary.end
+        ids = self.corpus.splits["valid"]
         rows = share(range(VALIDATION_ROWS), worker, workers)
         if not rows:
             return {"loss": 0.0, "count": 0}
         length = -(-len(ids) // VALIDATION_ROWS)
         places = np.arange(length)[:, None] + np.array(rows) * length  # [time, rows]
-        inputs = np.where(places > 0, ids.take(places - 1, mode="clip"), end)
+        inputs = np.where(places > 0, ids.take(places - 1, mode="clip"), self._first)
         targets = np.where(places < len(ids), ids.take(places, mode="clip"), PADDING)
-        scores, _ = Scorer(self.network, weights, end).rows(inputs, targets, self.network.zero_state(len(rows)))
+        scorer = Scorer(self.network, weights, self._first)
+        scores, _ = scorer.rows(inputs, targets, self.network.zero_state(len(rows)))
         return {"loss": -scores.sum(dtype=np.float64), "count": (targets >= 0).sum()}
 
+    def measures(self, sums: Sums) -> dict[str, float]:
+        return self._measures("valid", float(sums["loss"]))
+
     def test(self, best: Checkpoint) -> Outcome:
-        scorer, ids = Scorer.of(self.network, best, self.corpus.vocabulary.end), self.corpus.splits["test"]
-        perplexity = self.measured(-float(scorer.running(ids, scorer.start)[0].sum(dtype=np.float64)) / len(ids))
-        return Outcome({"test_perplexity": perplexity}, f"test perplexity {perplexity:.2f}")
+        scorer = Scorer.of(self.network, best, self._first)
+        scores, _ = scorer.running(self.corpus.splits["test"], scorer.start)
+        measures = self._measures("test", -float(scores.sum(dtype=np.float64)))
+        bits = f", {measures['bits_per_byte']:.3f} bits per byte" if "bits_per_byte" in measures else ""
+        summary = f"test perplexity {measures['perplexity']:.2f}{bits}"
+        return Outcome({f"test_{name}": value for name, value in measures.items()}, summary)
+
+    def _measures(self, split: str, nats: float) -> dict[str, float]:
+        corpus = self.corpus
+        perplexity = self.measured(nats / len(corpus.splits[split]))
+        return {"perplexity": perplexity} | bits_per_byte(nats, corpus.sizes.get(split), corpus.unknown[split])
 
     @classmethod
     def load(cls, run: Run, settings: LanguageSettings, best: Checkpoint) -> LanguageModel:

@@ -1,6 +1,6 @@
 """A trained translator, as users call it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from typing import Any
@@ -15,8 +15,9 @@ from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.system.resources import usable_cores
 from dist_ptb.tasks.translation.lengths import padded
 from dist_ptb.tasks.translation.network import Network, Source
+from dist_ptb.tasks.translation.pairs import tidied
 from dist_ptb.tasks.translation.search import beam_search
-from dist_ptb.text.tokenizers import TOKENIZERS, Subwords
+from dist_ptb.text.tokenizers import END_ID, UNKNOWN_ID, Tokenizer
 
 MAX_SUBWORDS = 1000
 MAX_BEAM = 100
@@ -36,12 +37,18 @@ def likeliest(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.math.log(probabilities), tf.gather(chosen, places // _GROUP, batch_dims=1) * _GROUP + places % _GROUP
 
 
+def sentence_ids(tokenizer: Tokenizer, sentences: Sequence[str]) -> list[list[int]]:
+    """Each ends with the end mark, and has no other."""
+    found = (ids[ids != END_ID] for ids, _ in tokenizer.encode_lines(sentences))
+    return [[*ids.tolist(), END_ID] for ids in found]
+
+
 class Translator:
-    def __init__(self, network: Network, subwords: Subwords, checkpoint: Checkpoint) -> None:
-        self.network, self.subwords = network, subwords
-        checkpoint.require_weights(network.shapes(len(subwords.vocabulary)))
+    def __init__(self, network: Network, tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
+        self.network, self.tokenizer = network, tokenizer
+        checkpoint.require_weights(network.shapes(len(tokenizer.vocabulary)))
         arrays = checkpoint.weights
-        is_unknown = np.arange(len(subwords.vocabulary)) == Subwords.UNKNOWN_ID
+        is_unknown = np.arange(len(tokenizer.vocabulary)) == UNKNOWN_ID
         arrays["softmax_bias"] = np.where(is_unknown, -1e9, arrays["softmax_bias"])
         for name, filler in ("embedding", 0), ("softmax_bias", -1e9):  # Whole groups, for `likeliest`
             spare = [(0, -len(arrays[name]) % _GROUP), (0, 0)][: arrays[name].ndim]
@@ -63,13 +70,14 @@ class Translator:
             raise UserError(f"--beam={beam} must be between 1 and {MAX_BEAM}.")
         answered = 0
         for lines in groups:
-            sources = self.subwords.encode([" ".join(TOKENIZERS["word"].split(line)) for line in lines])
+            sources = sentence_ids(self.tokenizer, [tidied(line) for line in lines])
             fitting = list(takewhile(lambda ids: len(ids) <= MAX_SUBWORDS, sources))
             if fitting:
                 yield self.translate_ids(fitting, beam)
             answered += len(fitting)
             if len(fitting) < len(sources):
-                raise UserError(f"Line {answered + 1} has over {MAX_SUBWORDS} subwords. Give a sentence a line.")
+                limit = f"{MAX_SUBWORDS} {self.tokenizer.unit}"
+                raise UserError(f"Line {answered + 1} has over {limit}. Give a sentence a line.")
 
     def translate_ids(self, sources: list[list[int]], beam: int = 5) -> list[str]:
         """A source that is only its end mark, or that is too long, gives nothing."""
@@ -78,10 +86,9 @@ class Translator:
         if beam not in self._steps:
             self._steps[beam] = self._traced_step(beam)
         batches = [[sources[index] for index in order[at : at + _ROWS]] for at in range(0, len(order), _ROWS)]
-        pieces = self.subwords.vocabulary.words
         with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
             found = (ids for batch in pool.map(lambda batch: self._search(batch, beam), batches) for ids in batch)
-            translations = {i: self.subwords.join(pieces[n] for n in ids) for i, ids in zip(order, found, strict=True)}
+            translations = {i: tidied(self.tokenizer.decode(ids)) for i, ids in zip(order, found, strict=True)}
         return [translations.get(index, "") for index in range(len(sources))]
 
     def _search(self, sources: list[list[int]], beam: int) -> list[list[int]]:

@@ -14,7 +14,7 @@ from dist_ptb.nn.compiled import Weights, dense, wide
 from dist_ptb.nn.dropout import Noise, dropout
 from dist_ptb.nn.layers import Arrays, Shapes, Stack, drawn, embed, look_up, vocabulary_weights
 from dist_ptb.tasks.translation.settings import TranslationSettings
-from dist_ptb.text.tokenizers import Subwords
+from dist_ptb.text.tokenizers import END_ID
 
 Run = Callable[[Stack, tf.Tensor, State], tuple[tf.Tensor, State]]  # Takes a stack through some time steps
 
@@ -85,7 +85,7 @@ class Network:
 
     def features(self, weights: Weights, source: tf.Tensor, target: tf.Tensor, noise: Noise | None = None) -> tf.Tensor:
         """[length, rows, width], for predicting each word of `target` from those before it."""
-        previous = tf.pad(target[:, :-1], [[0, 0], [1, 0]], constant_values=Subwords.END_ID)
+        previous = tf.pad(target[:, :-1], [[0, 0], [1, 0]], constant_values=END_ID)
 
         def run(stack: Stack, inputs: tf.Tensor, stack_state: State) -> tuple[tf.Tensor, State]:
             return stack(weights, inputs, stack_state, noise)

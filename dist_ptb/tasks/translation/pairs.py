@@ -1,13 +1,12 @@
 """Sentence pairs, from line-aligned files or from Python."""
 
-import unicodedata
 from pathlib import Path
 from typing import Any
 
 from dist_ptb.errors import UserError
 from dist_ptb.system.files import local_path
 from dist_ptb.tasks.translation.settings import TranslationSettings
-from dist_ptb.text.reading import read_lines
+from dist_ptb.text.reading import blocks, normalised
 from dist_ptb.text.splits import by_split, find_splits, hold_out
 
 Pairs = list[tuple[str, str]]
@@ -27,7 +26,7 @@ def pair_files(settings: TranslationSettings) -> dict[str, tuple[Path, Path]]:
 def given_pairs(settings: TranslationSettings, data: Any = None) -> dict[str, Pairs]:
     """The splits that the user has. A pair with a blank side is left out."""
     if data is None:
-        splits = {split: _aligned(*files, settings.encoding) for split, files in pair_files(settings).items()}
+        splits = {split: _aligned(*files, settings) for split, files in pair_files(settings).items()}
     else:
         splits = {split: _from_python(part, settings) for split, part in by_split(data).items()}
     return {split: [pair for pair in pairs if all(pair)] for split, pairs in splits.items()}
@@ -42,15 +41,20 @@ def with_held_out(splits: dict[str, Pairs]) -> dict[str, Pairs]:
     return splits
 
 
-def _aligned(source_file: Path, target_file: Path, encoding: str) -> Pairs:
-    source, target = _sentences(source_file, encoding), _sentences(target_file, encoding)
+def _aligned(source_file: Path, target_file: Path, settings: TranslationSettings) -> Pairs:
+    source, target = _sentences(source_file, settings), _sentences(target_file, settings)
     if len(source) != len(target):
         raise UserError(f"{source_file} has {len(source)} lines but {target_file} has {len(target)}. They must align.")
     return list(zip(source, target, strict=True))
 
 
-def _sentences(path: Path, encoding: str) -> list[str]:
-    lines = [" ".join(line.split()) for line in read_lines(path, encoding)]
+def tidied(sentence: str) -> str:
+    return " ".join(normalised(sentence).split())
+
+
+def _sentences(path: Path, settings: TranslationSettings) -> list[str]:
+    text = blocks(path, settings.encoding, any_cr_ends_line=settings.legacy_text)
+    lines = [" ".join(line.split()) for block in text for line in block[:-1].split("\n")]
     # Dropped before counting, since a stray blank at the end could hide a line that is missing above it.
     while lines and not lines[-1]:
         lines.pop()
@@ -68,6 +72,5 @@ def _from_python(rows: Any, settings: TranslationSettings) -> Pairs:
     for number, row in enumerate(rows, 1):
         if not (isinstance(row, tuple | list) and len(row) == 2 and all(isinstance(side, str) for side in row)):
             raise UserError(f"Pair {number} of the data is not two strings.")
-        source, target = (" ".join(unicodedata.normalize("NFC", side).split()) for side in row)
-        pairs.append((source, target))
+        pairs.append((tidied(row[0]), tidied(row[1])))
     return pairs

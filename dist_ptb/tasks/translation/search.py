@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dist_ptb.text.tokenizers import Subwords
-
-END_ID = Subwords.END_ID
+from dist_ptb.text.tokenizers import END_ID
 
 # From the last ids [beam, rows], the beams that they extend [beam, rows] and the rows still wanted, to
 # the best next ids and their log-probabilities, each [beam, rows, beam + 1].

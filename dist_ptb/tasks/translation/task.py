@@ -1,6 +1,7 @@
 """Training a translator on batches of pairs of like length."""
 
 import hashlib
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 
@@ -16,13 +17,14 @@ from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.store.run import Run
 from dist_ptb.tasks.base import Loss, Outcome, Shard, Sums, Task
 from dist_ptb.tasks.translation.lengths import Shape, fewest_shapes, padded_length
-from dist_ptb.tasks.translation.model import Translator
+from dist_ptb.tasks.translation.model import Translator, sentence_ids
 from dist_ptb.tasks.translation.network import Network
 from dist_ptb.tasks.translation.pairs import given_pairs, pair_files, with_held_out
 from dist_ptb.tasks.translation.settings import TranslationSettings
+from dist_ptb.text import tokenizers
 from dist_ptb.text.padding import padded_rows
 from dist_ptb.text.splits import identical_splits
-from dist_ptb.text.tokenizers import Subwords
+from dist_ptb.text.vocabulary import END, UNKNOWN, Vocabulary
 
 MAX_TRAINING_SUBWORDS = 200
 LABEL_SMOOTHING = 0.1
@@ -35,6 +37,7 @@ Encoded = list[tuple[list[int], list[int]]]
 
 class TranslationTask(Task):
     Settings = TranslationSettings
+    reused_files = tokenizers.FILES
     tables = ("embedding",)
     varying_length = True
     data_label = "corpus"
@@ -57,8 +60,7 @@ class TranslationTask(Task):
         )
 
         self.network = Network(settings)
-        sample = splits["train"][:: len(splits["train"]) // _MAX_SUBWORD_PAIRS + 1]
-        self.subwords = Subwords.learn(chain.from_iterable(sample), settings.vocab_size)
+        self.tokenizer = self._tokenizer()
         self.train, self.valid = self._encoded("train"), self._encoded("valid")
         self._lengths = padded_length(np.array([[len(side) for side in pair] for pair in self.train]))
         self._shapes: list[Shape] = []  # Unless there are any, each batch takes the least that holds it.
@@ -71,16 +73,28 @@ class TranslationTask(Task):
             f"{settings.data_path}: {settings.source} to {settings.target}" if self.data is None else "the given pairs"
         )
         self.data_description = (
-            f"{name}, {len(self.subwords.vocabulary):,} subwords; "
+            f"{name}, {len(self.tokenizer.vocabulary):,} {self.tokenizer.unit}; "
             f"pairs: train {len(self.train):,} ({len(splits['train']) - len(self.train):,} too long), "
             f"valid {len(self.valid):,}, test {len(splits['test']):,}"
         )
 
+    def _tokenizer(self) -> tokenizers.Tokenizer:
+        """One for both languages: the stored run's, or else a new one."""
+        settings, pairs = self.settings, self.splits["train"]
+        if stored := (self.stored_files or {}).get(tokenizers.file_of(settings.tokens)):
+            with suppress(RuntimeError, UserError):  # Format 1 has no checksums, so it may be damaged.
+                return tokenizers.parser(settings.tokens)(stored)
+        sample = (f"{source}\n{target}\n" for source, target in pairs[:: len(pairs) // _MAX_SUBWORD_PAIRS + 1])
+        tokenizer = tokenizers.learn(settings.tokens, ["".join(sample)], settings.vocab_size)
+        if settings.tokens == "word":  # The network and the search know these two by their ids.
+            return tokenizers.Words(Vocabulary([UNKNOWN, END, *tokenizer.vocabulary.ordinary]))
+        return tokenizer
+
     def fingerprint(self) -> str:
-        return hashlib.sha256(repr((sorted(self.splits.items()), self.subwords.vocabulary.words)).encode()).hexdigest()
+        return hashlib.sha256(repr((sorted(self.splits.items()), self.tokenizer.vocabulary.words)).encode()).hexdigest()
 
     def footprint(self, rows: int) -> tuple[int, int]:
-        words, (source, target) = len(self.subwords.vocabulary), self._lengths.max(0).tolist()
+        words, (source, target) = len(self.tokenizer.vocabulary), self._lengths.max(0).tolist()
         floats = 2 * (source + target) * self.network.forward.floats_per_position() + 2 * target * words
         return count_weights(self.network.shapes(words)), 4 * rows * floats
 
@@ -90,11 +104,11 @@ class TranslationTask(Task):
         self._shapes = fewest_shapes(list(map(tuple, typical)), tuple(longest), most)
 
     def files(self) -> dict[str, bytes]:
-        return {"subwords.model": self.subwords.model, "vocab.txt": self.subwords.vocabulary.to_bytes()}
+        return self.tokenizer.files()
 
     def initial_weights(self) -> Arrays:
         targets = np.fromiter(chain.from_iterable(target for _, target in self.train), np.int32)
-        counts = np.bincount(targets, minlength=len(self.subwords.vocabulary))
+        counts = np.bincount(targets, minlength=len(self.tokenizer.vocabulary))
         return self.network.initial_weights(self.random(), counts)
 
     def batch(self, step: int) -> Arrays:
@@ -117,11 +131,11 @@ class TranslationTask(Task):
     def test(self, best: Checkpoint) -> Outcome:
         from sacrebleu import BLEU
 
-        translator = Translator(self.network, self.subwords, best)
+        translator = Translator(self.network, self.tokenizer, best)
         measures = {}
         for split in "valid", "test":
             sources, references = zip(*self.splits[split], strict=True)
-            found = translator.translate_ids(self.subwords.encode(list(sources)))
+            found = translator.translate_ids(sentence_ids(self.tokenizer, sources))
             for name, tokenize in ("bleu", "13a"), ("bleu_tok_none", "none"):
                 bleu = BLEU(force=True, tokenize=tokenize)
                 measures[f"{split}_{name}"] = bleu.corpus_score(found, [references]).score
@@ -130,7 +144,8 @@ class TranslationTask(Task):
 
     @classmethod
     def load(cls, run: Run, settings: TranslationSettings, best: Checkpoint) -> Translator:
-        return Translator(Network(settings), run.parse("subwords.model", Subwords), best)
+        tokenizer = run.parse(tokenizers.file_of(settings.tokens), tokenizers.parser(settings.tokens))
+        return Translator(Network(settings), tokenizer, best)
 
     def _padded(self, pairs: Encoded, rows: int) -> Arrays:
         needed = _shape_of(pairs)
@@ -146,10 +161,11 @@ class TranslationTask(Task):
         return softmax_loss(features, table, bias, tf.maximum(ids, 0), wide(ids >= 0), smoothing)
 
     def _encoded(self, split: str) -> Encoded:
-        sides = (self.subwords.encode(list(side)) for side in zip(*self.splits[split], strict=True))
+        sides = (sentence_ids(self.tokenizer, side) for side in zip(*self.splits[split], strict=True))
         pairs = [pair for pair in zip(*sides, strict=True) if max(map(len, pair)) <= MAX_TRAINING_SUBWORDS]
         if not pairs:
-            raise UserError(f"Every {split} pair has over {MAX_TRAINING_SUBWORDS} subwords. Give a sentence a line.")
+            limit = f"{MAX_TRAINING_SUBWORDS} {self.tokenizer.unit}"
+            raise UserError(f"Every {split} pair has over {limit}. Give a sentence a line.")
         return pairs
 
     def _shuffled(self, epoch: int) -> np.ndarray:

@@ -36,7 +36,7 @@ def as_table(data: Any) -> reading.Source:
 def read_table(path: reading.Source, encoding: str) -> Table:
     name = reading.name_of(path)
     content = io.StringIO()
-    for block in reading.blocks(path, encoding):
+    for block in reading.blocks(path, encoding, any_cr_ends_line=True):
         if content.tell() + content.write(unicodedata.normalize("NFKC", block)) > MAX_CHARACTERS:
             raise UserError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters.")
     lines = content.getvalue().split("\n")
