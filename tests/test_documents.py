@@ -69,6 +69,7 @@ def test_folders(tmp_path, names, train, valid, test):
         ("a.txt night_train.txt the_test.txt", "the_test.txt could be the test split, or one of the documents"),
         ("a.txt long_long_name.jsonl", "both plain text and records"),
         ("valid.txt test.txt", "no training split"),
+        ("training/a.txt handbook.txt another_handbook.txt", "a.txt could be the training split.*a glob"),
         ("a.py", "give a glob"),
     ],
 )
@@ -79,9 +80,9 @@ def test_folders_with_two_readings_or_none(tmp_path, names, message):
 
 
 def test_globs_and_the_headers_account(tmp_path):
-    make(tmp_path, "a.py b/c.py b/test.py d.txt e[1].txt")
-    files = find_documents(f"{tmp_path}/**/*.py").files
-    assert files == {"train": [tmp_path / "a.py", tmp_path / "b/c.py"], "test": [tmp_path / "b/test.py"]}
+    make(tmp_path, "a.py b/train.py b/test.py d.txt e[1].txt")
+    assert find_documents(f"{tmp_path}/**/*.py").files == {"train": sorted(tmp_path.rglob("*.py"))}
+    assert list(find_documents(f"{tmp_path}/b/t*.py").files) == ["train", "test"]
     assert find_documents(f"{tmp_path}/e[1].txt").all == [tmp_path / "e[1].txt"]
     assert find_documents(str(tmp_path)).description == " (2 of its files, without a.py and 2 more)"
     with pytest.raises(UserError, match="No file matches"):

@@ -123,6 +123,12 @@ def test_a_table_keeps_its_other_columns(run, model, tmp_path):
     assert float(rows[5]["surprisal"]) == pytest.approx(next(model.score("My aunt")).per_word()[1].surprisal, abs=1e-3)
 
 
+def test_records_before_a_bad_one_are_answered(run):
+    done = command("score", run, "--json", "--text_field=t", stdin='{"t": "A fox", "words": "\\ud800"}\n{"t": 1}\n')
+    assert json.loads(done.stdout)["input_words"] == "\ud800"
+    assert done.returncode == 2 and "line 2" in done.stderr
+
+
 def test_a_stray_cr_is_no_line_end(run):
     lines = command("score", run, "--json", stdin="The owl\nA fox\rpaints\nMy aunt\n").stdout.splitlines()
     assert [json.loads(line)["unknown_words"] for line in lines] == [0, 0, 0]

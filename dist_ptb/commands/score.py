@@ -8,10 +8,11 @@ import csv
 import json
 import sys
 from collections.abc import Iterator
-from itertools import islice, tee
+from itertools import tee
 from typing import Any
 
 from dist_ptb.commands import cli
+from dist_ptb.errors import UserError
 from dist_ptb.system.spreadsheets import as_text
 from dist_ptb.system.streams import warn
 from dist_ptb.text import reading, records
@@ -47,7 +48,7 @@ def main() -> None:
             if flags.json:
                 result = {name: getattr(score, name) for name in _LINE_COLUMNS}
                 result |= {"tokens": [word._asdict() for word in score.per_word()]} if flags.per_word else {}
-                print(json.dumps(result | _renamed(record.others, result), ensure_ascii=False))
+                print(_encodable(json.dumps(result | _renamed(record.others, result), ensure_ascii=False)))
             elif flags.per_word:
                 words = enumerate(score.per_word(), 1)
                 rows = [[line, place, as_text(w.word), f"{w.surprisal:.4f}", int(w.unknown)] for place, w in words]
@@ -67,9 +68,17 @@ def _groups(source: str, encoding: str, field: str, has_records: bool) -> Iterat
     if not has_records:
         yield from ([records.Record(line, {}) for line in lines] for lines in reading.line_groups(source, encoding))
         return
-    remaining = records.read_records(source, encoding, field)
-    while group := list(islice(remaining, _RECORDS_AT_ONCE)):
+    group = []
+    try:
+        for record in records.read_records(source, encoding, field):
+            group.append(record)
+            if len(group) == _RECORDS_AT_ONCE:
+                yield group
+                group = []
+    except UserError:  # The records before a bad one are answered first.
         yield group
+        raise
+    yield group
 
 
 class _Table:
@@ -84,7 +93,7 @@ class _Table:
         others = _renamed(others, self._columns)
         if self._others is None:
             self._others = list(others)
-            self._writer.writerow([*self._columns, *map(as_text, others)])
+            self._writer.writerow([*self._columns, *map(_cell, others)])
         kept = [_cell(others.get(name, "")) for name in self._others]
         self._writer.writerows(row + kept for row in rows)
 
@@ -93,6 +102,11 @@ def _renamed(others: dict[str, Any], ours: Any) -> dict[str, Any]:
     return {f"input_{name}" if name in ours else name: value for name, value in others.items()}
 
 
+def _encodable(text: str) -> str:
+    """A field of JSON can hold a lone surrogate."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _cell(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = _encodable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
     return text if text.removeprefix("-").replace(".", "", 1).isdigit() else as_text(text)

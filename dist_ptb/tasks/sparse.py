@@ -1,6 +1,6 @@
 """Two extras for tasks with large tables: touching only some rows, and slicing a table among the workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +51,7 @@ class SparseShard(Shard):
 
 
 class SparseTask(Task):
-    large_tables: tuple[str, ...] = ()  # Those of `tables` for which the optimizer keeps only a number a row
+    large_tables: Mapping[str, int] = {}  # Those of `tables` that get one optimizer slot a row, and their sizes
     sliceable: tuple[str, ...] = ()  # Weights of which each worker may hold only its `local_part` of the rows
 
     def sparse_batch(self, step: int) -> tuple[Arrays, Arrays]:

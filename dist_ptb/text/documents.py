@@ -38,28 +38,41 @@ class Documents:
 def find_documents(data_path: str, text_field: str = "") -> Documents:
     path = local_path(data_path)
     if path.is_dir():
-        root, found = path, sorted(_files_under(path))
-        files = _of_one_kind(found, text_field)
-    elif path.exists() or not re.search(r"[*?[]", str(path)):
+        return _in_folder(path, text_field)
+    if path.exists() or not re.search(r"[*?[]", str(path)):
         return Documents({"train": [path]})
-    else:
-        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
-        found = sorted({file for match in matches for file in (_files_under(match) if match.is_dir() else [match])})
-        if not found:
-            raise UserError(f"No file matches {data_path}.")
-        root, files = Path(os.path.commonpath([file.parent for file in found])), found
+    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
+    files = sorted({file for match in matches for file in (_files_under(match) if match.is_dir() else [match])})
     if not files:
-        raise UserError(
-            f"{path} has no training split, nor any text file. For other files, give a glob: '{path}/*.py'."
-        )
+        raise UserError(f"No file matches {data_path}.")
+    root = Path(os.path.commonpath([file.parent for file in files]))
+    splits = _by_folder(root, files) or (_by_name(files) if all(splits_among(_words(f)) for f in files) else {})
+    # Every match was asked for, so names mark splits only if that leaves none out.
+    are_splits = "train" in splits and sum(map(len, splits.values())) == len(files)
+    return Documents(_in_order(splits) if are_splits else {"train": files})
 
-    splits = _by_folder(root, files) or _by_name(files)
+
+def _in_folder(folder: Path, text_field: str) -> Documents:
+    found = sorted(_files_under(folder))
+    files = _of_one_kind(found, text_field)
+    splits = _by_folder(folder, files) or _by_name(files)
     unnamed = sorted(set(files).difference(*splits.values()))
+    if splits.keys() == {"train"} and sum(map(_size, unnamed)) > sum(map(_size, splits["train"])):
+        raise UserError(
+            f"{splits['train'][0]} could be the training split, or one of the documents in {folder}. "
+            f"Give it as --data_path, or give a glob to read them all, as in '{folder}/**/*{unnamed[0].suffix}'."
+        )
     splits = {"train": unnamed} | splits
     if not splits["train"]:
-        raise UserError(f"{path} has no training split: expected a file such as train.txt, or a folder train.")
-    unread = sorted(set(found).difference(*splits.values()))
-    return Documents({split: splits[split] for split in SPLITS if split in splits}, tuple(unread))
+        raise UserError(
+            f"{folder} has no training split: no text file, or none but those held out. "
+            f"For other kinds of file, give a glob, as in '{folder}/*.py'."
+        )
+    return Documents(_in_order(splits), tuple(sorted(set(found).difference(*splits.values()))))
+
+
+def _in_order(splits: dict[str, list[Path]]) -> dict[str, list[Path]]:
+    return {split: splits[split] for split in SPLITS if split in splits}
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -77,7 +77,7 @@ class Step:
         self.shapes, self.slices = shapes, {}
         if workers and isinstance(task, SparseTask):
             self.slices = {name: workers.local_part(shapes[name][0]) for name in task.sliceable}
-        large_tables = task.large_tables if isinstance(task, SparseTask) else ()
+        large_tables = task.large_tables if isinstance(task, SparseTask) else {}
         self.rules = {
             name: rule_for(task.settings, shape, name in task.tables, dtype, name in large_tables)
             for name, shape in sorted(shapes.items())  # One order of summing, wherever the weights came from

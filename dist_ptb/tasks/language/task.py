@@ -27,6 +27,7 @@ from dist_ptb.tasks.language.word_sets import WordSets
 from dist_ptb.tasks.sparse import SparseTask
 from dist_ptb.text import tokenizers
 from dist_ptb.text.padding import PADDING
+from dist_ptb.text.vocabulary import SPACE
 
 VALIDATION_ROWS = 20
 _LONGEST_LINES = 2000  # Tokens. Text with fewer end marks than that cannot teach where a line ends.
@@ -35,7 +36,6 @@ _LONGEST_LINES = 2000  # Tokens. Text with fewer end marks than that cannot teac
 class LanguageTask(SparseTask):
     Settings = LanguageSettings
     reused_files = tokenizers.FILES
-    large_tables = (bigrams.TABLE,)
     data_label = "corpus"
     unit = "words"
     allowed_worsening = 0.02  # About a tenth more perplexity
@@ -91,10 +91,12 @@ class LanguageTask(SparseTask):
         return tokenizers.parser(settings.tokens)(stored) if stored else None
 
     def _first_id(self) -> int:
-        """What a text is taken to follow: an end mark or, if training text has no lines, its last token."""
+        """What a text is taken to follow: an end mark or, if training text has no lines, a space or its last token."""
         train, end = self.corpus.splits["train"], self.corpus.vocabulary.end
         if self.corpus.counts[end] > max(len(train) // _LONGEST_LINES, 1):
             return end
+        if self.settings.tokens == "char" and SPACE in self.corpus.vocabulary.ids:
+            return self.corpus.vocabulary.ids[SPACE]
         return next((int(index) for index in train[-3:][::-1] if index != end), end)
 
     def _choose_tables(self) -> None:
@@ -111,6 +113,7 @@ class LanguageTask(SparseTask):
             self.sliceable = "softmax", "softmax_bias"
         if settings.bigram_rows:
             self.tables += (bigrams.TABLE,)
+            self.large_tables = {bigrams.TABLE: settings.bigram_rows * settings.width}
         if self._by_row:
             steps = self.total_steps if settings.shift_windows else min(self.total_steps, self.steps_per_epoch)
             self.word_sets = WordSets(self.windows, steps, self.corpus.counts, settings.sampled_words)
