@@ -12,6 +12,7 @@ from keras import layers
 
 from dist_ptb import api
 from dist_ptb.errors import Diverged, UserError
+from dist_ptb.training.messages import Layout
 from harness.jobs import Job, losses
 from tests.support.keras_model import build, examples, fit
 from tests.support.marks import thorough
@@ -74,6 +75,23 @@ def test_workers_follow_one_process_and_resume_on_another_count(fitted, tmp_path
     assert losses(tmp_path / "run") == pytest.approx(losses(expected["save_path"]), rel=1e-4)
     assert result["valid_loss"] == pytest.approx(expected["valid_loss"], rel=1e-4)
     np.testing.assert_allclose(resumed.layers[3].moving_variance, model.layers[3].moving_variance, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("policy", "tolerance"), [("float32", 1e-5), ("mixed_bfloat16", 0.02)])
+def test_a_large_embedding_travels_as_its_rows(tmp_path, monkeypatch, policy, tolerance):
+    words, sizes, pack = np.random.default_rng(0).choice([3, 255, 256, 69_999], (24, 5)), [], Layout.pack
+    monkeypatch.setattr(Layout, "pack", lambda *given: sizes.append((vector := pack(*given)).shape[0]) or vector)
+
+    def trained_table(replicas):
+        keras.utils.set_random_seed(0)
+        stack = [layers.Embedding(70_000, 4, dtype=policy), layers.Flatten(), layers.Dense(1, dtype=policy)]
+        model = keras.Sequential([keras.Input((5,), dtype="int32"), *stack])
+        settings = PLAIN_SGD | {"batch_size": 8, "cpu_replicas": replicas, "save_path": tmp_path / str(replicas)}
+        api.fit(model, (words, words[:, :1] % 2), loss="mse", **settings)
+        return model.get_weights()[0]
+
+    np.testing.assert_allclose(trained_table(3), trained_table(0), atol=tolerance / 5)
+    assert 0 < max(sizes) < 500
 
 
 class Shifted(layers.Layer):

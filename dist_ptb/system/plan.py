@@ -19,6 +19,8 @@ class Plan:
     most_lanes: int
     # A loss on slices exchanges as it goes, which XLA cannot compile.
     slices_weights: bool
+    # A GPU adds up a table's rows in no fixed order, so replicas that each did so would drift apart.
+    sends_rows: bool
 
 
 CPU = Plan(
@@ -30,6 +32,7 @@ CPU = Plan(
     collective_ops=False,
     most_lanes=4,
     slices_weights=True,
+    sends_rows=True,
 )
 GPU = Plan(
     "gpu",
@@ -40,5 +43,6 @@ GPU = Plan(
     collective_ops=True,
     most_lanes=1,
     slices_weights=False,
+    sends_rows=False,
 )
 PLANS = {plan.name: plan for plan in (CPU, GPU)}

@@ -12,7 +12,7 @@ from dist_ptb.distributed.engine import Engine
 from dist_ptb.nn.compiled import Weights, compiled, graph
 from dist_ptb.nn.layers import Arrays
 from dist_ptb.tasks.base import Task
-from dist_ptb.training import placement
+from dist_ptb.training import placement, table_rows
 from dist_ptb.training.feeder import Chunk, Feeder, Queue
 from dist_ptb.training.messages import Layout
 from dist_ptb.training.optimizers import is_refresh_step
@@ -151,12 +151,15 @@ class Program:
 
     def _step_together(self) -> None:
         layouts = []
+        by_rows: list[str] = []
 
         def pack(replica: Replica, lanes: list[Contribution]) -> tuple[tf.Tensor, Weights]:
             """The vector to sum, and the gradients of this worker's slices, which are whole already."""
             local = replica.step.total(lanes, self.queues[replica].inputs.touched)
             kept = {name: local.gradients.pop(name) for name in replica.step.slices}
+            by_rows[:] = table_rows.sent_as_rows(replica.step, lanes)
             arrays = local.gradients | local.changes
+            arrays |= {name: table_rows.to_rows(replica.step, lanes, name) for name in by_rows}
             numbers = {"loss": local.loss, "terms": local.terms, "kept": squared_length(kept.values())}
             shapes = {name: tuple(arrays[name].shape) for name in sorted(arrays)}
             layouts.append(Layout(shapes, tuple(numbers), self.engine.replicas, placement.wire_type(replica.step)))
@@ -168,6 +171,7 @@ class Program:
 
         def receive(replica: Replica, vector: tf.Tensor, kept: Weights, state: Weights) -> None:
             arrays, numbers = layouts[0].unpack(vector)
+            arrays |= {name: table_rows.from_rows(replica.step, arrays[name], name) for name in by_rows}
             changes = {name: arrays.pop(name) for name in replica.step.task.frozen if name in arrays}
             batch = Contribution(arrays | kept, changes, numbers["loss"], numbers["terms"])
             self._apply(replica, state, batch, squared_length(arrays.values()) + numbers["kept"])

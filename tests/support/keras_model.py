@@ -22,7 +22,7 @@ def build(seed=0):
     keras.utils.set_random_seed(seed)
     stack = [
         keras.Input((7,), dtype="int32"),
-        layers.Embedding(20, 8),
+        layers.Embedding(600, 8),  # So large that its gradient travels as rows
         layers.GaussianNoise(0.01),
         layers.Conv1D(8, 3, padding="same", activation="relu"),
         layers.BatchNormalization(momentum=0.7),
