@@ -84,13 +84,15 @@ def _loaded(text: str) -> Any:
 def _peers(case: dict[str, Any], dtype: str, steps: int) -> dict[str, Callable[[], Any]]:
     """cuDNN's LSTM, with nothing read back between steps: eagerly and as a CUDA graph, in each type of that width."""
     on_gpu = pytorch.DEVICE == "cuda"
-    precisions = ["bfloat16", "float16"] if dtype != "float32" and on_gpu else [dtype]
+    # On a CPU that lacks bfloat16, PyTorch has an LSTM only in float32.
+    precisions = [dtype] if dtype == "float32" else ["bfloat16", "float16" if on_gpu else "float32"]
     peers = {}
     for precision in precisions:
         for captured in (False, True) if on_gpu else (False,):
             label = f"{precision}, {'CUDA graph' if captured else 'eager'}"
             try:
                 run = pytorch.build(case | {"precision": precision, "sparse": False, "captured": captured})
+                run(1)
             except RuntimeError as error:
                 print(f"PyTorch could not run as {label}: {error}", file=sys.stderr)
             else:
