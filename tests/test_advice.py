@@ -17,6 +17,7 @@ from dist_ptb.store.run import Run
 from dist_ptb.tasks.language.settings import LanguageSettings
 from harness.jobs import QUICK_HOROVODRUN, TRAIN, as_flags, command, losses, wait_until
 from harness.samples import generated_text
+from tests.support.marks import thorough
 from tests.support.own_code import Drift
 
 
@@ -27,6 +28,7 @@ def follow(purpose, output, *more, **options):
     return done.stdout
 
 
+@pytest.mark.thorough
 def test_after_a_lost_worker_with_no_save_path(tiny, tmp_path):
     line = [*QUICK_HOROVODRUN, "-np", "2", *TRAIN, *as_flags(tiny | {"epochs": 300})]
     with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as launcher:
@@ -42,6 +44,7 @@ def test_after_a_lost_worker_with_no_save_path(tiny, tmp_path):
     assert len(list(tmp_path.glob("runs/2*"))) == 1
 
 
+@pytest.mark.thorough
 def test_after_max_steps_and_after_the_end(tiny, tiny_run, tmp_path, capsys):
     train(**tiny, save_path=tmp_path / "my run", max_steps=5)
     follow("To go on", capsys.readouterr().out)
@@ -58,7 +61,7 @@ def test_after_max_steps_and_after_the_end(tiny, tiny_run, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"learning_rate": 3}, "ended worse than it began"),
+        thorough({"learning_rate": 3}, "ended worse than it began"),
         ({"model": "test", "learning_rate": 3e38, "max_grad_norm": 1e9}, r"not finite at step \d+"),
     ],
 )
@@ -121,6 +124,7 @@ def test_save_path_alone_resumes_whatever_the_presets_have_become(tiny, tmp_path
         train(save_path=tmp_path / "parts", precision="float16")
 
 
+@pytest.mark.thorough
 def test_a_fine_tuned_run_stands_on_its_own(tiny, tiny_run, tmp_path):
     parent = shutil.copytree(tiny_run, tmp_path / "parent")
     settings = {"init_from": parent, "batch_size": 8, "epochs": 0.5, "log_every": 1}

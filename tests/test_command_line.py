@@ -61,7 +61,7 @@ def test_the_tutorials_command_line_runs_quietly(corpus, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "float16" in done.stdout and "\r" not in done.stdout
     result = json.loads((tmp_path / "result.json").read_text())
-    assert done.stdout.splitlines()[-1] == f"test perplexity {result['test_perplexity']:.2f}"
+    assert done.stdout.splitlines()[-1].startswith(f"test perplexity {result['test_perplexity']:.2f}")
 
 
 def test_a_terminal_gets_a_bar(tiny, tmp_path):

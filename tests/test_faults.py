@@ -46,8 +46,8 @@ def saved_step(run):
     ("engine", "number"),
     [
         ("horovod", signal.SIGINT),
-        ("multi_worker", signal.SIGTERM),
-        ("ring", signal.SIGHUP),
+        thorough("multi_worker", signal.SIGTERM),
+        thorough("ring", signal.SIGHUP),
         thorough("horovod", signal.SIGUSR1),
     ],
 )
@@ -60,6 +60,7 @@ def test_a_signal_to_one_worker_stops_all_at_one_step(endless, run, tmp_path, en
     assert all(f"saved at step {saved_step(run)}." in job.output(rank) for rank in range(2))
 
 
+@pytest.mark.thorough
 def test_a_worker_hears_the_sigterm_that_horovodrun_sends_to_its_children(endless, run, tmp_path):
     """Where /bin/sh is bash, the shell whose children horovodrun signals is the worker itself."""
     with Job("horovodrun", [endless], tmp_path / "job") as job:
@@ -240,7 +241,8 @@ def test_a_worker_that_freezes_while_compiling_is_still_lost(endless, tmp_path, 
         assert job.code(0, seconds=120) == 75, job.output(0)
 
 
-@pytest.mark.parametrize("engine", [thorough("horovod"), thorough("multi_worker"), "ring"])
+@pytest.mark.thorough
+@pytest.mark.parametrize("engine", ["horovod", "multi_worker", "ring"])
 def test_a_calling_program_gets_an_error_for_a_frozen_peer_and_can_exit(tiny, run, tmp_path, engine):
     settings = tiny | {"epochs": 300, "save_path": str(run), "peer_timeout": 4, "strategy": engine}
     program = (
@@ -255,6 +257,7 @@ def test_a_calling_program_gets_an_error_for_a_frozen_peer_and_can_exit(tiny, ru
         assert "caught Lost a peer" in job.output(0)
 
 
+@pytest.mark.thorough
 def test_a_hangup_is_ignored_under_nohup(endless, run, tmp_path):
     with Job("", [["nohup", *endless]], tmp_path / "job") as job:
         wait_for_training(run)

@@ -79,7 +79,8 @@ def test_the_trace_catches_a_collective_of_bfloat16_and_a_missing_kernel(tiny):
     assert "StringLower of " in kernels.refusals([on_text])
 
 
-@pytest.mark.parametrize("task", ["language", thorough("translate"), thorough("forecast")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("task", ["language", "translate", "forecast"])
 def test_validation_scoring_and_decoding_have_only_gpu_kernels(data, tmp_path, monkeypatch, task):
     called, call = {}, ConcreteFunction._call_flat
 
@@ -137,6 +138,7 @@ def test_translation_takes_at_most_six_shapes(tmp_path):
     )
 
 
+@pytest.mark.thorough
 def test_the_route_between_gpu_hosts_ignores_a_proxy(alone, tiny, tmp_path):
     """horovodrun only launches, and tf.distribute sums."""
     settings = tiny | SHORT | {"num_steps": 5}
@@ -163,13 +165,14 @@ def test_a_gpu_that_cannot_be_used_is_explained(unusable_gpu, tiny, tmp_path):
     assert done.returncode == 2 and "CUDA_VISIBLE_DEVICES='' hides them all" in done.stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("launcher", "flags", "replicas"),
     [
-        thorough([], [], 1),
+        ([], [], 1),
         ([], ["--cpu_replicas=2"], 2),
-        thorough([*QUICK_HOROVODRUN, "-np", "2"], [], 2),
-        thorough([*STOCK_HOROVODRUN, "-np", "2"], ["--strategy=multi_worker"], 2),
+        ([*QUICK_HOROVODRUN, "-np", "2"], [], 2),
+        ([*STOCK_HOROVODRUN, "-np", "2"], ["--strategy=multi_worker"], 2),
     ],
 )
 def test_the_doctor(launcher, flags, replicas):

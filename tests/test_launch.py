@@ -135,6 +135,7 @@ def test_cpu_workers_get_their_flags_intact_and_no_gpu(workers, count):
     assert workers("cpu.sh", str(count), *AWKWARD) == [[AWKWARD, ""]] * count
 
 
+@pytest.mark.thorough
 @needs_horovod
 def test_two_cpu_workers_train(launch, tmp_path):
     sizes = ["--hidden_size=16", "--embedding_size=16", "--max_steps=3", "--log_every=1"]

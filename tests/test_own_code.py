@@ -82,6 +82,7 @@ def test_a_task_of_ones_own_trains_resumes_and_opens(tmp_path, optimizer):
         api.load(tmp_path / "parts")
 
 
+@pytest.mark.thorough
 def test_its_settings_are_flags_on_any_worker_count(tmp_path):
     assert "--channels=3\n      Channels of" in command("train", DRIFT, "--help", cwd=ROOT).stdout
     Job(
@@ -183,12 +184,13 @@ def test_data_from_python_is_the_files(tmp_path):
     assert api.train(data_path=lines, max_steps=3, save_path=run)["steps"] == 3
 
 
-@pytest.mark.parametrize("workers", [thorough(1), 2])
+@pytest.mark.thorough
+@pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize(
     ("example", "epochs", "last_line"),
     [
-        thorough("keras_text_classifier", 0.1, "held-out examples right"),
-        thorough("new_cell", 0.05, "the company"),
+        ("keras_text_classifier", 0.1, "held-out examples right"),
+        ("new_cell", 0.05, "the company"),
         ("transformer_task", 0.02, "best validation perplexity"),
     ],
 )

@@ -97,6 +97,7 @@ def test_training_reads_the_bigrams_that_scoring_does(run, settings, tmp_path):
     assert losses(tmp_path) == [pytest.approx(expected, rel=1e-4)]
 
 
+@pytest.mark.thorough
 def test_bigrams_are_the_same_on_any_replica_count_and_after_a_resume(run, settings, tmp_path):
     train(**settings, cpu_replicas=3, max_steps=15, save_path=tmp_path)
     train(save_path=tmp_path, max_steps=30)

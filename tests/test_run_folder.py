@@ -14,6 +14,7 @@ from dist_ptb.store.writer import RunWriter
 from dist_ptb.system.files import Folder
 from harness.jobs import losses
 from harness.samples import PAIRS, SALES, SMALL_NETWORK, generated_text
+from tests.support.marks import thorough
 
 
 def snapshot(folder):
@@ -55,7 +56,7 @@ def test_a_resume_is_bit_for_bit_even_past_a_damaged_checkpoint(tiny, tiny_run, 
     assert len(events.Tensors("valid/perplexity")) == 3
 
 
-@pytest.mark.parametrize("task", [PAIRS, SALES], ids=["translate", "forecast"])
+@pytest.mark.parametrize("task", [thorough(PAIRS), SALES], ids=["translate", "forecast"])
 def test_other_tasks_resume_bit_for_bit(task, tmp_path):
     for name, steps in ("whole", 9), ("parts", 4), ("parts", 9):
         train(**task, **SMALL_NETWORK, batch_size=8, save_path=tmp_path / name, max_steps=steps)

@@ -91,6 +91,7 @@ def test_a_checkpoint_of_another_run_is_refused(tmp_path):
         train(task=Drift, save_path=tmp_path / "0")
 
 
+@pytest.mark.thorough
 def test_a_job_follows_its_folder_and_leaves_a_namesake_alone(tiny, tiny_run, tmp_path):
     run, moved = tmp_path / "run", tmp_path / "moved"
     with Job("", [[*TRAIN, *as_flags(tiny | {"epochs": 900, "save_path": run})]], tmp_path / "job") as job:
@@ -196,7 +197,7 @@ def test_start_up_does_not_grow_with_the_runs_length(tiny, monkeypatch):
     ("line", "code"),
     [
         ("train {flags} >&- 2>&- <&-", 0),
-        ("train {flags} >/dev/full", 0),
+        thorough("train {flags} >/dev/full", 0),
         ("train --hiden_size=3 2>/dev/full", 2),
         ("train --data_path=missing 2>&- >/dev/full", 2),
         ("train --help >&-", 0),
@@ -227,7 +228,7 @@ def listening_addresses(process):
     ("launcher", "flags", "is_open"),
     [
         (QUICK_HOROVODRUN, [], False),
-        (QUICK_HOROVODRUN, ["--plan=gpu", "--num_steps=3"], False),
+        thorough(QUICK_HOROVODRUN, ["--plan=gpu", "--num_steps=3"], False),
         thorough(QUICK_HOROVODRUN, ["--strategy=multi_worker"], False),
         thorough(STOCK_HOROVODRUN, ["--strategy=multi_worker"], True),
     ],
@@ -278,8 +279,9 @@ def ssh_hosts(tmp_path):
             sshd.terminate()
 
 
+@pytest.mark.thorough
 @needs_hosts
-@pytest.mark.parametrize("number", [signal.SIGTERM, thorough(signal.SIGKILL)])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_workers_behind_ssh_save_and_leave_when_their_launcher_has_gone(ssh_hosts, tiny, tmp_path, number):
     run = tmp_path / "run"
     launch = [*ssh_hosts, *STOCK_HOROVODRUN, "-np", "2", "-H", f"{ADDRESSES[1]}:2", "--network-interface", LINK]

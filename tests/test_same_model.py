@@ -66,9 +66,10 @@ def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
     assert losses(tmp_path / "narrow") == pytest.approx(alone(narrow), rel=3e-3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("launcher", "workers", "recipe"),
-    [([HOROVODRUN], 4, "fast"), thorough(QUICK_HOROVODRUN, 4, "small")],
+    [([HOROVODRUN], 4, "fast"), (QUICK_HOROVODRUN, 4, "small")],
 )
 def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
     flags = as_flags(ON_PTB[recipe] | {"save_path": tmp_path})
@@ -145,8 +146,9 @@ def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path,
         assert same(Run(tmp_path / "run").result()[name], expected[name])
 
 
+@pytest.mark.thorough
 @needs_hosts
-@pytest.mark.parametrize("launcher", ["horovodrun", thorough("TF_CONFIG")])
+@pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
 def test_two_hosts_of_which_one_sees_the_run(tiny, tiny_run, tmp_path, launcher):
     (tmp_path / "disk").mkdir()
     settings = tiny | {"save_path": tmp_path / "disk" / "run"}
