@@ -1,4 +1,4 @@
-"""Real text: `python -m benchmarks.corpus DATA [PART ...]`. Each part writes its table into docs/text_speed.md.
+"""Real text: `python -m benchmarks.corpus DATA [PART ...]`. Each part prints a table for docs/text_speed.md.
 
 DATA holds tiny_shakespeare.txt, and novels/ with the folders train, valid and test.
 The parts are novels, best, transformer, shakespeare, sizes and scale. All of them take over an hour.
@@ -82,7 +82,7 @@ def shakespeare_splits(data: Path, folder: Path) -> Path:
 
 def shakespeare(data: Path, folder: Path) -> None:
     splits, rows = shakespeare_splits(data, folder), []
-    for model, more in ("fast", {}), ("quick", {}), ("quick", {"epochs": 0.25}):
+    for model, more in ("fast", {}), ("quick", {}), ("quick", {"epochs": 0.5}):
         timing, result = timed_training(folder, data_path=splits, tokens="char", model=model, **more)
         flags = " ".join(f"--{name}={value}" for name, value in ({"model": model} | more).items())
         rows.append([f"`{flags}`", f"{math.log(result['valid_perplexity']):.3f}", f"{timing.seconds:.1f}"])

@@ -7,17 +7,19 @@ import json
 import sys
 import tempfile
 import time
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.report import PEERS_PYTHON, PRECISIONS, publish, timed
+from benchmarks.report import PEERS_PYTHON, PRECISIONS, publish, timed, timed_training
 from benchmarks.text import fastest
 from benchmarks.trainers.product import make_loop
 from dist_ptb.api import load
 from dist_ptb.store.run import Run
+from dist_ptb.tasks.translation.encoded import sentence_ids
 from dist_ptb.tasks.translation.lengths import padded
-from dist_ptb.tasks.translation.model import sentence_ids
+from dist_ptb.text.reading import blocks
 from harness.jobs import TRAIN, as_flags
 
 STEPS = range(1, 41)
@@ -31,7 +33,7 @@ def main(data: str, path: str, flags: list[str], folder: Path) -> None:
     for _ in range(2):  # The first pass compiles.
         started = time.perf_counter()
         training = sum(result.terms for result in stepper.run(STEPS)) / (time.perf_counter() - started)
-    lines = [source for source, _ in task.splits["test"]]
+    lines = [source for source, _ in task.held_out["test"]]
     decoding = len(lines) / fastest(lambda: translator.translate(lines))
 
     sources = sorted(sentence_ids(translator.tokenizer, lines), key=len)
@@ -56,6 +58,25 @@ def main(data: str, path: str, flags: list[str], folder: Path) -> None:
     publish("multi30k", ["", "dist_ptb", *(f"PyTorch, {name}" for name in PRECISIONS), "Ratio"], rows)
 
 
+def million_pairs(data: Path, folder: Path) -> None:
+    """Numbered copies of the training pairs, in one tab-separated file."""
+    sides = [read_lines(next(data.glob(f"train.{language}*"))) for language in ("en", "de")]
+    with (folder / "pairs.tsv").open("w", encoding="utf-8") as file:
+        for number, (source, target) in zip(range(1_000_000), cycle(zip(*sides, strict=True)), strict=False):
+            file.write(f"{source} {number // 1000}\t{target} {number // 1000}\n")
+    settings = {"task": "translate", "data_path": str(folder / "pairs.tsv")}
+    loading = timed([sys.executable, "-c", f"from benchmarks.trainers.product import *; make_loop({settings})"])
+    training, _ = timed_training(folder, max_steps=20, **settings)
+    stages = {"Loaded, with the network built": loading, "After 20 steps, saved": training}
+    rows = [[name, f"{timing.seconds:.0f}", f"{timing.peak_gb:.2f}"] for name, timing in stages.items()]
+    publish("million pairs", ["A million pairs", "Seconds", "Peak GB"], rows)
+
+
+def read_lines(path: Path) -> list[str]:
+    return "".join(blocks(path, "utf-8")).splitlines()
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
+        million_pairs(Path(sys.argv[1]), Path(scratch))
         main(sys.argv[1], sys.argv[2], sys.argv[3:], Path(scratch))

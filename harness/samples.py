@@ -1,6 +1,7 @@
 """Small generated data, and settings that train on it in a moment."""
 
 import random
+from typing import Any
 
 from harness.jobs import ROOT
 
@@ -19,3 +20,18 @@ def generated_text(lines, seed=0):
             words.append(f"w{word}" if word % 9 else f"ü{word}")
         sentences.append(" ".join(words) + "\n")
     return "".join(sentences)
+
+
+def generated_promotions(series: int, days: int, ahead: int, seed: int = 0) -> Any:
+    """Daily sales that a promotion multiplies by 2.5, and that fall as the price rises. The last days have no `y`."""
+    import numpy as np
+    import pandas as pd
+
+    chance, times, tables = np.random.default_rng(seed), np.arange(days + ahead), []
+    for number in range(series):
+        promo, price = chance.random(len(times)) < 0.15, chance.choice([0.9, 1, 1, 1.2], len(times))
+        expected = chance.uniform(10, 60) * (1 + 0.4 * (times % 7 == 5)) * 2.5**promo * price**-1.5
+        columns = {"unique_id": f"item {number}", "ds": pd.date_range("2024-01-01", periods=len(times))}
+        columns |= {"y": np.where(times < days, chance.poisson(expected), np.nan), "expected": expected}
+        tables.append(pd.DataFrame(columns | {"promo": promo.astype(int), "price": (number + 2) * price}))
+    return pd.concat(tables, ignore_index=True)

@@ -23,13 +23,13 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 # What each command must print
 OUTPUTS = {
     "train": r"test perplexity \d|test BLEU \d|held-out MAE|Saved at step 20,",
-    "evaluate": r'perplexity"?:? \d',
+    "evaluate": r'perplexity"?:? \d|^chrf \d|^\(all\),\d',
     "score": r"^-\d+\.\d{4}$|^1\t1\t\S+\t\d",
     "generate": r"^the.*\w",
     "compare": r"^test_perplexity +\d",
     "export": r"\A\Z",
     "translate": r"\A(.*\n){320}\Z",
-    "forecast": r"\Aunique_id,ds,forecast,lo_80,hi_80\numbrellas,2025-01-01,\d",
+    "forecast": r"\Aunique_id,ds,forecast,lo_80,hi_80,mean\numbrellas,2025-01-01,\d",
 }
 
 
@@ -62,7 +62,7 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
                 dispatch()
             expected = "--hidden_size=" if "--help" in words else OUTPUTS[words[0]]
             assert re.search(expected, capsys.readouterr().out, re.MULTILINE), line
-            for made in re.findall(r"(?:--plot=|^export \S+ )(\S+)", line):
+            for made in re.findall(r"(?:--plot=|--predictions=|^export \S+ )(\S+)", line):
                 assert (tmp_path / made).exists()
     assert all(Run(run["save_path"]).checkpoints.steps() for run in runs)
 

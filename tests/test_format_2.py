@@ -26,8 +26,8 @@ def test_a_language_model_scores_as_it_did(name, expected):
     [
         ("language", "test_bits_per_byte", (2.204829, 2.534338)),
         ("characters", "test_bits_per_byte", (2.987312, 2.128377)),
-        thorough("translate", "valid_perplexity", (26.970683, 3.709854)),
-        ("forecast", "test_mae", (33.603183, 0.262564)),
+        thorough("translate", "valid_perplexity", (28.039990, 3.726341)),
+        ("forecast", "test_mae", (21.859732, 0.262564)),
     ],
 )
 def test_it_resumes(tmp_path, name, measure, expected):

@@ -1,4 +1,5 @@
 import itertools
+import json
 import shutil
 from pathlib import Path
 
@@ -10,10 +11,12 @@ import tensorflow as tf
 from dist_ptb.api import load, train
 from dist_ptb.errors import UserError
 from dist_ptb.store.run import Run
+from dist_ptb.tasks.translation.encoded import sentence_ids
+from dist_ptb.tasks.translation.held_out import with_held_out
 from dist_ptb.tasks.translation.lengths import padded
 from dist_ptb.tasks.translation.model import likeliest
 from dist_ptb.tasks.translation.network import Network
-from dist_ptb.tasks.translation.pairs import given_pairs, with_held_out
+from dist_ptb.tasks.translation.pairs import given_pairs
 from dist_ptb.tasks.translation.search import END_ID, beam_search
 from harness.jobs import command
 from harness.samples import PAIRS
@@ -87,7 +90,8 @@ def test_a_wide_beam_finds_the_best_normalised_sequence(seed):
 
     bodies = (body for length in range(limit + 1) for body in itertools.product([0, 2], repeat=length))
     best = max(bodies, key=lambda body: score(body if len(body) == limit else (*body, END_ID)))
-    assert beam_search(expand, np.array([limit]), beam) == [list(best)]
+    ((first, *others),) = beam_search(expand, np.array([limit]), beam)
+    assert first.ids == list(best) and all(other.score <= first.score for other in others)
     assert len(steps) == limit
 
 
@@ -115,3 +119,34 @@ def test_a_line_that_is_too_long_is_named_after_those_before_it_are_answered(run
     done = command("translate", run, stdin="the cat\n\n" + "word " * 2000 + "\nthe door\n")
     assert (done.returncode, done.stdout.count("\n"), done.stderr.count("\n")) == (2, 2, 1)
     assert done.stderr.startswith("Line 3 ")
+
+
+def test_nbest_has_the_networks_own_log_probabilities(run, tmp_path):
+    lines, translator = ["the cat sees the red door .", ""], load(run)
+    done = command("translate", run, "--nbest=3", "--json", f"--plot={tmp_path}/a.png", stdin="\n".join(lines) + "\n")
+    first, blank = map(json.loads, done.stdout.splitlines())
+    assert [first["translation"], blank["translation"]] == translator.translate(lines)
+    assert len({own["translation"] for own in first["nbest"]}) == 3
+    assert first["nbest"] == sorted(first["nbest"], key=lambda own: -own["score"])
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+    source, target = sentence_ids(translator.tokenizer, [lines[0], first["translation"]])
+    weights = {name: tf.constant(array) for name, array in Run(run).checkpoints.best().weights.items()}
+    features = translator.network.features(weights, tf.constant([source]), tf.constant([target]))[:, 0]
+    log_probs = tf.nn.log_softmax(features @ tf.transpose(weights["embedding"]) + weights["softmax_bias"]).numpy()
+    assert first["log_prob"] == pytest.approx(log_probs[range(len(target)), target].sum(), abs=0.02)
+    attention = translator.attention(lines[0])
+    assert attention.shape == (2, len(target), len(source))
+    np.testing.assert_allclose(attention.sum(2), 1, atol=1e-5)
+
+
+def test_evaluate_gives_sacrebleus_scores_on_new_files(run, tmp_path):
+    sources, references = zip(*read_pairs(make_settings(**PAIRS))["valid"], strict=True)
+    (tmp_path / "a.en").write_text("\n".join(sources))
+    (tmp_path / "a.de").write_text("\n".join(references))
+    (tmp_path / "a.tsv").write_text("\n".join(map("\t".join, zip(sources, references, strict=True))))
+    translator = load(run)
+    found = json.loads(command("evaluate", run, tmp_path / "a.en", tmp_path / "a.de", "--json").stdout)
+    assert found["chrf"] == pytest.approx(sacrebleu.corpus_chrf(translator.translate(sources), [references]).score)
+    assert found == translator.evaluate(tmp_path / "a.tsv") and found["bleu"] == Run(run).result()["valid_bleu"]
+    assert translator.evaluate()["bleu"] == Run(run).result()["test_bleu"]

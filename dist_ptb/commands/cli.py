@@ -22,6 +22,7 @@ _DEFINE: dict[type, Any] = {
 Options = dict[str, tuple[Any, str]]  # Each flag's default and meaning
 ENCODING = ("utf-8", "The file's encoding.")
 TEXT_FIELD = ("", "The field of JSON Lines, or the column of a table, that holds the text. Default: text.")
+BEAM = (5, "Hypotheses kept at each word.")
 CELL = ("", "MODULE:NAME of the run's cell, if it is your own.")
 
 
@@ -49,7 +50,9 @@ def defined(options: Options) -> flags.FlagValues:
 
 def options_for(declared: dict[str, Setting]) -> Options:
     def meaning(setting: Setting) -> str:
-        return f"{setting.help} One of: {', '.join(setting.choices)}." if setting.choices else setting.help
+        return (
+            f"{setting.help} One of: {', '.join(filter(None, setting.choices))}." if setting.choices else setting.help
+        )
 
     return {name: (setting.default, meaning(setting)) for name, setting in declared.items()}
 

@@ -12,7 +12,7 @@ from dist_ptb.settings.trainer import ProcessSettings
 from dist_ptb.store import comparison
 from dist_ptb.store.comparison import Summary
 from dist_ptb.store.run import BOOKKEEPING, Run
-from dist_ptb.system.files import local_path
+from dist_ptb.system.files import write_within
 from dist_ptb.system.streams import warn
 
 _AXES = ("step", "epoch", "seconds")
@@ -39,10 +39,7 @@ def main() -> None:
     if len({run.fingerprint for run in runs}) > 1:
         warn("The runs differ in their data or tokens. Perplexities do not compare; bits per byte on one text do.")
     if flags.plot:
-        try:
-            local_path(flags.plot).write_bytes(comparison.curves(runs, flags.x))
-        except OSError as error:
-            raise UserError(f"Cannot write {flags.plot}: {error.strerror}.") from None
+        write_within(flags.plot, comparison.curves(runs, flags.x), [])
 
 
 def _summary(name: str) -> Summary:

@@ -1,7 +1,7 @@
 """Usage: dist-ptb forecast RUN [FILE] [FLAGS]
 
-Prints forecasts as CSV, with an 80% interval. Without FILE: for the series that the run trained on.
-`-`: standard input. The flags that describe FILE default to the run's own.
+Prints forecasts as CSV: the median, an 80% interval and the mean. Without FILE: for the series that the run
+trained on. `-`: standard input. The flags that describe FILE default to the run's own.
 """
 
 from dist_ptb.commands import cli
@@ -13,14 +13,15 @@ def main() -> None:
         __doc__,
         range(1, 3),
         horizon=(0, "Values ahead. 0: as many as the run trained for."),
-        plot=("", "Also draw the first few series into this PNG file."),
+        plot=("", "Also draw some series into this PNG file."),
+        series=("", "The series to draw, as in anvil,bell. Default: the first six."),
         cell=cli.CELL,
-        **cli.options_for({name: ForecastSettings.declared[name] for name in READING}),
+        **cli.options_for({name: ForecastSettings.declared[name] for name in ("quantiles", *READING)}),
     )
     from dist_ptb.api import load
 
     forecaster = load(run, "forecast", cell=flags.cell or None)
-    from dist_ptb.tasks.forecast.model import as_csv
+    from dist_ptb.tasks.forecast.output import as_csv
 
-    reading = cli.given(flags, READING)
-    print(as_csv(forecaster.forecast(*file, horizon=flags.horizon, plot=flags.plot, **reading)), end="")
+    given = cli.given(flags, ("horizon", "plot", "series", "quantiles", *READING))
+    print(as_csv(forecaster.forecast(*file, **given)), end="")

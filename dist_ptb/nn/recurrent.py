@@ -48,8 +48,14 @@ def recurrent(cell: Cell, weights: Weights, inputs: tf.Tensor, state: State) -> 
 
 def advance(cell: Cell, weights: Weights, inputs: tf.Tensor, state: State) -> State:
     """One step from inputs [rows, width], for decoding."""
-    projected = tf.matmul(inputs, weights["input"]) + weights["bias"]
-    return tuple(cell.step(projected, state, lambda name, factor: tf.matmul(factor, weights[name])))
+    # oneDNN has a faster kernel for a product with a bias, so where two products are summed, each takes half of it.
+    bias = weights["bias"] / 2 if cell.additive else weights["bias"]
+
+    def product(name: str, factor: tf.Tensor) -> tf.Tensor:
+        found = tf.matmul(factor, weights[name])
+        return tf.nn.bias_add(found, bias) if cell.additive and name == "recurrent" else found
+
+    return tuple(cell.step(tf.nn.bias_add(tf.matmul(inputs, weights["input"]), bias), state, product))
 
 
 @compiled

@@ -40,7 +40,7 @@ class Setting:
             raise UserError(f"--{name} takes a value of type {kind.__name__}, not {str(value)[:60]!r}.")
         if self.choices and value not in self.choices:
             or_code = ", or MODULE:NAME" if self.takes_code else ""
-            raise UserError(f"--{name}={value} is not one of {', '.join(self.choices)}{or_code}.")
+            raise UserError(f"--{name}={value} is not one of {', '.join(filter(None, self.choices))}{or_code}.")
         if kind in (int, float) and not (self.low <= value <= self.high and math.isfinite(value)):
             top = f" and at most {self.high}" if self.high < math.inf else ", and finite"
             raise UserError(f"--{name}={value} must be at least {self.low}{top}.")

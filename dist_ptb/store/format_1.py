@@ -15,6 +15,8 @@ def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
         "legacy_text": True,
         "tokens": "subword" if record.get("task") == "translate" else record.get("tokens"),
         "bigram_rows": 0,
+        "blend": False,
+        "time_of_year": False,
         "fingerprint": str(record["fingerprint"]).partition("+")[0],  # The rest was of --init_from's weights.
         "first_format": 1,
         "run_id": "",

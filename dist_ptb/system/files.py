@@ -51,6 +51,17 @@ def mode_within(sources: Iterable[Path], folder: Path) -> int:
     return mode
 
 
+def write_within(target: str | Path, content: bytes, sources: Iterable[Path]) -> None:
+    """Writes a file that the user named, no more readable than the data in it."""
+    path = local_path(target)
+    try:
+        mode = mode_within(sources, path.parent)
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
+            out.write(content)
+    except OSError as error:
+        raise UserError(f"Cannot write {target}: {error.strerror}.") from None
+
+
 class Folder:
     """Holds the folder itself and not its name, so it follows a rename and never reaches a namesake."""
 

@@ -1,6 +1,7 @@
 """The pictures in a run folder."""
 
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -50,5 +51,7 @@ def new_figure(width: float, height: float) -> Any:
 
 def png(figure: Any) -> bytes:
     out = io.BytesIO()
-    figure.savefig(out, format="png", dpi=100)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # Its font lacks some scripts.
+        figure.savefig(out, format="png", dpi=100)
     return out.getvalue()

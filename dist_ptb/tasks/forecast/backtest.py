@@ -1,58 +1,95 @@
-"""The forecaster's error on each series' last values, beside two baselines."""
+"""The errors on each series' last values, beside two baselines."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from dist_ptb.tasks.forecast.series.reading import Collection
-from dist_ptb.tasks.forecast.series.windows import SeriesWindows
+from dist_ptb.tasks.forecast.method import HIGH, LOW, MEDIAN, Backtest, seen
+from dist_ptb.tasks.forecast.series.collection import Collection
+from dist_ptb.tasks.forecast.simple import naive
 
 _MAX_WIDENING = 5.0
+_FORECASTERS = {"test": "forecast", "naive": "naive", "seasonal_naive": "seasonal_naive"}  # Prefixes, and columns
+_FAR_WORSE = 1.5
 
 
-def seen(length: Any, horizon: int) -> Any:
-    """How many of a series' values the backtest may see. It holds out the horizon, or at most a third."""
-    return length - np.minimum(horizon, length // 3)
+class Evaluation(NamedTuple):
+    overall: dict[str, float]
+    series: pd.DataFrame  # The same measures, for each unique_id
+    predictions: pd.DataFrame  # A row for each held-out value
 
 
-def smape(forecasts: np.ndarray, actual: np.ndarray) -> float:
-    """In percent, from 0 to 200."""
-    return float(np.mean(200 * np.abs(forecasts - actual) / np.maximum(np.abs(forecasts) + np.abs(actual), 1e-300)))
+def smape(forecasts: Any, actual: Any) -> Any:
+    """Of each value, in percent, from 0 to 200."""
+    return 200 * np.abs(forecasts - actual) / np.maximum(np.abs(forecasts) + np.abs(actual), 1e-300)
 
 
-def measure(collection: Collection, windows: SeriesWindows, quantiles: np.ndarray) -> tuple[dict[str, Any], str]:
-    """For the backtest's quantiles [series, horizon, 3]: the measures, and a line that states them."""
-    columns = []
-    for index, series in enumerate(collection.series):
-        past = windows.history(index, seen(len(series.values), windows.horizon))
-        actual = series.values[len(past) :]
-        last_season = past[-windows.season :] if len(past) >= windows.season else past[-1:]
-        baselines = np.resize(past[-1:], len(actual)), np.resize(last_season, len(actual))
-        columns.append(np.vstack([actual, *baselines, *quantiles[index, : len(actual)].T])[:, np.isfinite(actual)])
-    actual, naive, seasonal_naive, low, median, high = np.hstack(columns)
+def evaluation(collection: Collection, backtest: Backtest, season: int) -> Evaluation:
+    horizon, series = backtest.actual.shape[1], collection.series
+    counts = seen(np.array([len(own.values) for own in series]), horizon)
+    pasts = [own.values[:count] for own, count in zip(series, counts, strict=True)]
+    ticks = [collection.ticks(own, count, count + horizon) for own, count in zip(series, counts, strict=True)]
+    low, median, high, mean = backtest.forecasts.reshape(-1, 4).T
+    columns = {
+        "unique_id": np.repeat([own.name for own in series], horizon),
+        "ds": collection.calendar.labels(np.concatenate(ticks)),
+        **{"y": backtest.actual.ravel(), "forecast": median, "lo_80": low, "hi_80": high, "mean": mean},
+        "naive": np.concatenate([naive(past, 1, horizon) for past in pasts]),
+        "seasonal_naive": np.concatenate([naive(past, season, horizon) for past in pasts]),
+    }
+    rows = pd.DataFrame(columns).dropna(subset="y")
+    scales = np.repeat([_typical_change(past, season) for past in pasts], horizon)[rows.index]
+    terms = {
+        "held_out_values": 1,
+        "size": rows["y"].abs(),
+        "test_coverage_80": rows["y"].between(low[rows.index], high[rows.index]),
+    }
+    for prefix, column in _FORECASTERS.items():
+        errors = rows[column] - rows["y"]
+        terms |= {f"{prefix}_mae": errors.abs(), f"{prefix}_smape": smape(rows[column], rows["y"])}
+        terms |= {f"{prefix}_mase": errors.abs() / scales, f"{prefix}_wape": errors.abs(), f"{prefix}_bias": errors}
+    each, whole = (_summarised(pd.DataFrame(terms), groups) for groups in (rows["unique_id"], np.zeros(len(rows))))
+    overall = {name: column.iloc[0].item() for name, column in whole.dropna(axis=1).items() if len(column)}
+    return Evaluation(overall, each.reset_index(), rows.reset_index(drop=True))
 
-    measures: dict[str, Any] = {"held_out_values": len(actual)}
-    for prefix, forecasts in ("test", median), ("naive", naive), ("seasonal_naive", seasonal_naive):
-        measures |= {
-            f"{prefix}_mae": float(np.abs(forecasts - actual).mean()),
-            f"{prefix}_smape": smape(forecasts, actual),
-        }
-    measures["test_coverage_80"] = float(np.mean((low <= actual) & (actual <= high)))
-    # A network is surer of the data that it trained on. Widen the interval until it would have held 80%.
-    reach = np.where(actual > median, high - median, median - low)
-    needed = np.abs(actual - median)[reach > 0] / reach[reach > 0]
-    measures["interval_widening"] = float(np.clip(np.quantile(needed, 0.8), 1, _MAX_WIDENING)) if len(needed) else 1.0
 
-    names = {"test": "model", "naive": "naive", "seasonal_naive": "seasonal-naive"}
-    errors = "; ".join(
-        f"{name} {measures[f'{key}_mae']:.4g}, {measures[f'{key}_smape']:.2f}%" for key, name in names.items()
-    )
-    verdicts = []
+def _typical_change(past: np.ndarray, season: int) -> float:
+    """MASE's scale: seasonal-naive's mean error, one step ahead, on the values that the backtest saw."""
+    lag = season if len(past) > season else 1
+    changes = np.abs(past[lag:] - past[:-lag])
+    return float(np.nanmean(changes)) if np.nansum(changes) else np.nan
+
+
+def _summarised(terms: pd.DataFrame, groups: Any) -> pd.DataFrame:
+    grouped = terms.groupby(groups, sort=False)
+    found = grouped.mean().assign(held_out_values=grouped.size())
+    size = found.pop("size")
+    for name in found.filter(regex="wape|bias"):  # In percent of the actual values
+        found[name] *= 100 / size.where(size > 0)
+    return found
+
+
+def widening(backtest: Backtest) -> float:
+    """A network is surer of the data that it trained on. This widens its interval until it would have held 80%."""
+    low, median, high = (backtest.forecasts[..., point] for point in (LOW, MEDIAN, HIGH))
+    reach = np.where(backtest.actual > median, high - median, median - low)
+    counts = (reach > 0) & ~np.isnan(backtest.actual)
+    needed = np.abs(backtest.actual - median)[counts] / reach[counts]
+    return float(np.clip(np.quantile(needed, 0.8), 1, _MAX_WIDENING)) if len(needed) else 1.0
+
+
+def summary(found: Evaluation) -> str:
+    overall, names = found.overall, {"test": "model", "naive": "naive", "seasonal_naive": "seasonal-naive"}
+    if not overall:
+        return "no held-out value is known."
+    errors = (f"{name} {overall[f'{key}_mae']:.4g}, {overall[f'{key}_smape']:.2f}%" for key, name in names.items())
+    sentences = [f"held-out MAE and sMAPE: {'; '.join(errors)}."]
     for key in "naive", "seasonal_naive":
-        won = [
-            error
-            for error in ("MAE", "sMAPE")
-            if measures[f"{key}_{error.lower()}"] < measures[f"test_{error.lower()}"]
-        ]
-        verdicts += [f" The {names[key]} baseline wins on {' and '.join(won)}."] if won else []
-    return measures, f"held-out MAE and sMAPE: {errors}.{''.join(verdicts)}"
+        won = [name for name in ("MAE", "sMAPE") if overall[f"{key}_{name.lower()}"] < overall[f"test_{name.lower()}"]]
+        sentences += [f"The {names[key]} baseline wins on {' and '.join(won)}."] if won else []
+    if worse := (found.series["test_mae"] > _FAR_WORSE * found.series["seasonal_naive_mae"] + 1e-9).sum():
+        sentences.append(
+            f"In {worse:,} of {len(found.series):,} series the MAE is over {_FAR_WORSE} times seasonal-naive's."
+        )
+    return " ".join(sentences)

@@ -1,113 +1,88 @@
 """A trained forecaster, as users call it."""
 
-import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from dist_ptb.errors import UserError
-from dist_ptb.store.checkpoints import Checkpoint
-from dist_ptb.system import plots
-from dist_ptb.system.files import local_path, mode_within
-from dist_ptb.system.spreadsheets import as_text
-from dist_ptb.tasks.forecast.network import Network, floored
-from dist_ptb.tasks.forecast.series.reading import Collection, read_series
+from dist_ptb.system.files import write_within
+from dist_ptb.system.streams import warn
+from dist_ptb.tasks.forecast import output
+from dist_ptb.tasks.forecast.backtest import Evaluation, evaluation
+from dist_ptb.tasks.forecast.method import Method
+from dist_ptb.tasks.forecast.series.collection import Collection
+from dist_ptb.tasks.forecast.series.reading import read_series
 from dist_ptb.tasks.forecast.series.table import as_table
-from dist_ptb.tasks.forecast.series.windows import SeriesWindows
-from dist_ptb.tasks.forecast.settings import READING, ForecastSettings
-
-_PLOTTED = 6
+from dist_ptb.tasks.forecast.settings import READING, ForecastSettings, quantile_levels
 
 
 class Forecaster:
-    def __init__(
+    def __init__(self, method: Method, collection: Collection, widening: float, source: Path) -> None:
+        """`source` is the run's copy of its series. What is written of them is no more readable than that."""
+        self.settings, self.collection, self.widening = method.settings, collection, widening
+        self._method, self._source = method, source
+
+    def forecast(
         self,
-        settings: ForecastSettings,
-        collection: Collection,
-        checkpoint: Checkpoint,
-        widening: float,
-        source: Path | None = None,
-    ) -> None:
-        """`source` is the run's copy of its series, which a picture of them is no more readable than."""
-        self._source = source
-        self.settings, self.collection, self.widening = settings, collection, widening
-        self.network = Network("final", settings)
-        self.weights = {name: tf.constant(array) for name, array in checkpoint.weights.items()}
+        file: Any = None,
+        horizon: int = 0,
+        plot: str | Path = "",
+        quantiles: str | Sequence[float] | None = None,
+        series: str | list[str] = "",
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """Columns unique_id, ds, forecast, lo_80, hi_80 and mean. Default: the run's own series and horizon.
 
-    def forecast(self, file: Any = None, horizon: int = 0, plot: str | Path = "", **reading: Any) -> pd.DataFrame:
-        """Columns unique_id, ds, forecast, lo_80 and hi_80. Default: the run's own series and horizon.
-
-        `file` is a path or a DataFrame. `reading` takes `encoding`, `decimal` and the `*_column` settings, where they
-        are not the run's.
+        `file` is a path or a DataFrame. `reading` takes the settings that describe it, where they are not the run's.
+        `series` names those that `plot` is to show.
         """
+        horizon = ForecastSettings(horizon=horizon or self.settings.horizon).horizon
+        quantiles = self.settings.quantiles if quantiles is None else quantiles
+        levels = quantile_levels(quantiles if isinstance(quantiles, str) else ",".join(map(str, quantiles)))
+        if series and not plot:
+            raise UserError("--series picks what is drawn, so it needs --plot=FILE.png.")
+        collection, source = self._read(file, reading)
+        shown = output.named(collection, series)
+        if reason := missing_inputs(collection, horizon):
+            raise UserError(reason)
+        found = self._method.forecasts(collection, horizon, self._method.backtest(collection), self.widening)
+        if plot:
+            write_within(plot, output.picture(collection, found, shown), [source])
+        return output.table(collection, found, levels)
+
+    def evaluate(self, file: Any = None, predictions: str | Path = "", **reading: Any) -> Evaluation:
+        """The backtest's errors, overall and for each series, and its predictions, which it can also save as CSV."""
+        collection, source = self._read(file, reading)
+        found = evaluation(collection, self._method.backtest(collection), self.settings.season)
+        if not found.overall:
+            raise UserError("No held-out value is known. A series needs at least 3 values.")
+        if predictions:
+            write_within(predictions, output.as_csv(found.predictions).encode(), [source])
+        return found
+
+    def _read(self, file: Any, reading: dict[str, Any]) -> tuple[Collection, Path]:
         if unknown := reading.keys() - set(READING):
             raise UserError(f"Unknown setting: {min(unknown)}.")
-        stored = {name: getattr(self.settings, name) for name in READING}
-        settings = ForecastSettings(**stored | reading, horizon=horizon or self.settings.horizon)
-        file = None if file is None else as_table(file)
-        collection = self.collection if file is None else read_series(file, settings)
+        if file is None:
+            return self.collection, self._source
+        file, stored = as_table(file), {name: getattr(self.settings, name) for name in (*READING, "inputs")}
+        collection = read_series(file, ForecastSettings(**stored | reading))
         seasons = collection.calendar.season, self.collection.calendar.season
         if all(seasons) and seasons[0] != seasons[1]:
             raise UserError(f"{file} has {seasons[0]} values a season, but the run trained on {seasons[1]}.")
-        quantiles = self.quantiles(collection, settings.horizon)
-        if plot:
-            path, source = local_path(plot), self._source if file is None else Path(str(file))
-            try:
-                mode = mode_within([source] if source else [], path.parent)
-                with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
-                    out.write(picture(collection, quantiles))
-            except OSError as error:
-                raise UserError(f"Cannot write {plot}: {error.strerror}.") from None
-        return table(collection, quantiles)
-
-    def quantiles(self, collection: Collection, horizon: int) -> np.ndarray:
-        """[series, horizon, 3]. Past the horizon that it trained for, the network reads its own forecasts."""
-        settings, known = self.settings, [series.values for series in collection.series]
-        found = np.zeros((len(known), 0, 3))
-        while found.shape[1] < horizon:
-            histories = [np.append(past, medians) for past, medians in zip(known, found[..., 1], strict=True)]
-            windows = SeriesWindows(histories, settings.season, settings.horizon, settings.num_steps)
-            found = np.concatenate([found, self.network.predict(self.weights, windows, windows.lengths)], 1)
-        medians = found[:, :horizon, 1:2]
-        # Its own forecasts look calmer than data, so later intervals grow from the last real one instead.
-        ahead = np.arange(horizon)
-        growth = np.sqrt(np.maximum((ahead + 1) / settings.horizon, 1))[:, None]
-        reach = (found - found[..., 1:2])[:, ahead.clip(max=settings.horizon - 1)] * growth
-        return floored(medians + self.widening * reach, known)
+        warn(collection.account)
+        return collection, Path(str(file))
 
 
-def table(collection: Collection, quantiles: np.ndarray) -> pd.DataFrame:
-    calendar, horizon = collection.calendar, quantiles.shape[1]
-    last_ticks = np.array([series.last_tick for series in collection.series])
-    ticks = last_ticks[:, None] + calendar.step * np.arange(1, horizon + 1)
-    low, median, high = quantiles.reshape(-1, 3).T
-    names = np.repeat([series.name for series in collection.series], horizon)
-    return pd.DataFrame(
-        {"unique_id": names, "ds": calendar.labels(ticks.ravel()), "forecast": median, "lo_80": low, "hi_80": high}
+def missing_inputs(collection: Collection, horizon: int) -> str:
+    """The reason why these series cannot be forecast so far, or nothing."""
+    known, name = min((len(own.inputs) - len(own.values), own.name) for own in collection.series)
+    if not collection.inputs or known >= horizon:
+        return ""
+    shorter = f", or give it --horizon={known}" if known else ""
+    return (
+        f"The inputs of {name!r} are known for {known} of the next {horizon} periods. "
+        f"Give `dist-ptb forecast` a file with rows for them all, with their values left blank{shorter}."
     )
-
-
-def as_csv(forecasts: pd.DataFrame) -> str:
-    safe = forecasts.assign(unique_id=forecasts["unique_id"].map(as_text))
-    return safe.to_csv(index=False, float_format="%.10g", lineterminator="\n")
-
-
-def picture(collection: Collection, quantiles: np.ndarray) -> bytes:
-    """The recent past and the forecast of the first few series."""
-    shown, calendar = collection.series[:_PLOTTED], collection.calendar
-    figure = plots.new_figure(8, 0.6 + 2.2 * len(shown))
-    ahead = np.arange(1, quantiles.shape[1] + 1)
-    for place, (series, (low, median, high)) in enumerate(zip(shown, quantiles.transpose(0, 2, 1), strict=False), 1):
-        axes = figure.add_subplot(len(shown), 1, place)
-        past = series.values[-max(6 * len(ahead), 48) :]
-        axes.plot(np.arange(1 - len(past), 1), past, label="data")
-        axes.plot(ahead, median, ".-", label="forecast")
-        axes.fill_between(ahead, low, high, color="C1", alpha=0.2, label="80% interval")
-        marks = np.linspace(1 - len(past), len(ahead), 5).round().astype(int)
-        axes.set_xticks(marks, calendar.labels(series.last_tick + calendar.step * marks))
-        axes.set_title(series.name[:80], parse_math=False)
-    figure.axes[0].legend()
-    return plots.png(figure)

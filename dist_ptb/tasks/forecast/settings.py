@@ -1,17 +1,35 @@
 """The forecaster's settings."""
 
+from contextlib import suppress
+
+from dist_ptb.errors import UserError
 from dist_ptb.settings.declaration import setting
 from dist_ptb.settings.recurrent import RecurrentSettings
 
-READING = ("encoding", "decimal", "id_column", "time_column", "value_column")  # These describe a file.
+READING = (  # These describe a file.
+    *("encoding", "sheet", "decimal", "date_format", "gaps", "sum_per"),
+    *("id_column", "time_column", "value_column"),
+)
 
 
 class ForecastSettings(RecurrentSettings):
     horizon: int = setting(12, "Values ahead.", low=1, high=1000)
     season: int = setting(0, "Values in a season. 0: from the dates.", low=0, high=1000, automatic=0)
-    id_column: str = setting("", "The column that names the series.")
-    time_column: str = setting("", "The column of dates.")
-    value_column: str = setting("", "The column of values.")
+    quantiles: str = setting(
+        "", "More points of the forecast to give, as in 0.05,0.95.", on_resume="remembered", shared=False
+    )
+    blend: bool = setting(True, "Mix the network's forecast with simple ones, by how each does in the backtest.")
+    time_of_year: bool = setting(True, "Learn the time of year from daily data.")
+    id_column: str = setting("", "The column that names the series, or several, as in store,item.")
+    time_column: str = setting("", "The column of dates, or several, as in date,time. none: count the rows.")
+    value_column: str = setting("", "The column of values, or several.")
+    inputs: str = setting("", "Columns that are known ahead, as in promo,price.")
+    gaps: str = setting(
+        "", "What a missing period is. Needed if there are over a few.", choices=("", "zero", "unknown")
+    )
+    sum_per: str = setting("", "Add up the rows of each label, hour or day.", choices=("", "label", "hour", "day"))
+    date_format: str = setting("", "How the dates are written, as in %d/%m/%Y, if that cannot be inferred.")
+    sheet: str = setting("", "The sheet of an Excel file that has several.")
     decimal: str = setting("auto", "The decimal mark.", choices=("auto", "point", "comma"))
     num_steps: int = setting(8, "The window that gradients flow back through.", low=1, high=10_000)
     hidden_size = 96
@@ -20,3 +38,15 @@ class ForecastSettings(RecurrentSettings):
     learning_rate = 0.003
     max_grad_norm = 1e9  # No clipping, which would let one of its two networks affect the other
     precision = "float32"
+
+    def apply_recipe(self) -> None:
+        super().apply_recipe()
+        quantile_levels(self.quantiles)
+
+
+def quantile_levels(written: str) -> list[float]:
+    with suppress(ValueError):
+        levels = sorted({float(level) for level in written.split(",")}) if written else []
+        if len(levels) < 100 and all(0 < level < 1 for level in levels):
+            return levels
+    raise UserError(f"--quantiles={written[:40]} must be up to 99 numbers between 0 and 1, as in 0.05,0.95.")

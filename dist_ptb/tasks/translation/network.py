@@ -57,14 +57,17 @@ class Network:
 
         In plain ops, so that no shape has to be compiled.
         """
-
-        def run(stack: Stack, inputs: tf.Tensor, stack_state: State) -> tuple[tf.Tensor, State]:
-            return tf.scan(
-                lambda last, row: stack.advance(weights, row, last[1]), inputs, (stack_state[0], stack_state)
-            )
-
         inputs = look_up(weights["embedding"], tf.transpose(tf.maximum(source, 0)), normalised=self.settings.width)
-        return self._encode(weights, source, inputs, run)
+        return self._encode(weights, source, inputs, _in_plain_ops(weights))
+
+    def attention(self, weights: Weights, source: list[int], target: list[int]) -> np.ndarray:
+        """[stacks, target, source], for one pair."""
+        encoded, state = self.encode(weights, tf.constant([source]))
+        previous = tf.constant([END_ID, *target[:-1]])[:, None]
+        inputs = look_up(weights["embedding"], previous, normalised=self.settings.width)
+        looks: list[tf.Tensor] = []
+        self._decode(weights, encoded, inputs, state, _in_plain_ops(weights), None, looks)
+        return np.concatenate(looks)
 
     def _encode(self, weights: Weights, source: tf.Tensor, inputs: tf.Tensor, run: Run) -> tuple[Source, State]:
         real, rows = source >= 0, source.shape[0] or tf.shape(source)[0]
@@ -98,7 +101,7 @@ class Network:
 
         def run(stack: Stack, inputs: tf.Tensor, stack_state: State) -> tuple[tf.Tensor, State]:
             outputs, stack_state = stack.advance(weights, tf.reshape(inputs, [-1, inputs.shape[2]]), stack_state)
-            return tf.reshape(outputs, [ids.shape[0], -1, outputs.shape[1]]), stack_state
+            return tf.reshape(outputs, [tf.shape(ids)[0], -1, outputs.shape[1]]), stack_state
 
         inputs = look_up(weights["embedding"], ids, normalised=self.settings.width)
         features, state = self._decode(weights, source, inputs, state, run, None)
@@ -115,22 +118,25 @@ class Network:
         state: State,
         run: Run,
         noise: Noise | None,
+        looks: list[tf.Tensor] | None = None,
     ) -> tuple[tf.Tensor, State]:
+        """Each stack's attention is added to `looks`."""
         contexts: list[tf.Tensor] = []
         last: State = ()
         for stack in self.decoders:
             outputs, stack_state = run(stack, inputs, state[len(last) : len(last) + stack.state_parts])
-            context = self._attend(weights.get(f"{stack.name}_query"), outputs, source)
+            context = self._attend(weights.get(f"{stack.name}_query"), outputs, source, [] if looks is None else looks)
             contexts.append(dropout(context, self.settings.dropout, noise, f"{stack.name}_context"))
             inputs = tf.concat([outputs, contexts[-1]], 2)
             last += stack_state
         return dense(tf.concat([outputs, *contexts], 2), weights["projection"]), last
 
-    def _attend(self, query: tf.Tensor | None, outputs: tf.Tensor, source: Source) -> tf.Tensor:
+    def _attend(self, query: tf.Tensor | None, outputs: tf.Tensor, source: Source, looks: list[tf.Tensor]) -> tf.Tensor:
         if query is None:
             return _swap(source.memory) + tf.zeros_like(outputs)
         scores = wide(tf.matmul(_swap(dense(outputs, query)), source.memory, transpose_b=True))
         attention = tf.nn.softmax(scores * self.settings.hidden_size**-0.5 + source.penalty)
+        looks.append(attention)
         return _swap(tf.matmul(tf.cast(attention, outputs.dtype), source.memory))
 
     def _embed(self, weights: Weights, ids: tf.Tensor, noise: Noise | None, site: str) -> tf.Tensor:
@@ -139,6 +145,14 @@ class Network:
             weights["embedding"], tf.transpose(tf.maximum(ids, 0)), normalised=self.settings.width, dtype=dtype
         )
         return dropout(vectors, self.settings.dropout, noise, site)
+
+
+def _in_plain_ops(weights: Weights) -> Run:
+    def run(stack: Stack, inputs: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        outputs, states = tf.scan(lambda last, row: stack.advance(weights, row, last[1]), inputs, (state[0], state))
+        return outputs, tuple(part[-1] for part in states)
+
+    return run
 
 
 def _swap(tensor: tf.Tensor) -> tf.Tensor:

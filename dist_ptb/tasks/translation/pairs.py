@@ -1,4 +1,4 @@
-"""Sentence pairs, from line-aligned files or from Python."""
+"""Sentence pairs, from line-aligned files, from tab-separated ones, or from Python."""
 
 from pathlib import Path
 from typing import Any
@@ -6,17 +6,25 @@ from typing import Any
 from dist_ptb.errors import UserError
 from dist_ptb.system.files import local_path
 from dist_ptb.tasks.translation.settings import TranslationSettings
-from dist_ptb.text.reading import blocks, normalised
-from dist_ptb.text.splits import by_split, find_splits, hold_out
+from dist_ptb.text.reading import Source, blocks, name_of, normalised, suffix_of
+from dist_ptb.text.splits import by_split, find_splits
 
 Pairs = list[tuple[str, str]]
-_MAX_HELD_OUT = 1000
+_USAGE = "--task=translate needs --data_path: a file of tab-separated pairs, or a folder with --source and --target."
 
 
-def pair_files(settings: TranslationSettings) -> dict[str, tuple[Path, Path]]:
-    if not (settings.data_path and settings.source and settings.target) or settings.source == settings.target:
-        raise UserError("--task=translate needs --data_path, --source and --target, as in data/train.en and train.de.")
+def pair_files(settings: TranslationSettings) -> dict[str, tuple[Path, ...]]:
+    """For each split, one tab-separated file or two aligned ones."""
+    if not settings.data_path or (settings.source and settings.source == settings.target):
+        raise UserError(_USAGE)
     folder = local_path(settings.data_path)
+    if not folder.is_dir():
+        return {"train": (folder,)}
+    suffixes = {suffix_of(path) for path in folder.glob("*")}
+    if ".tsv" in suffixes and f".{settings.source.lower()}" not in suffixes:
+        return {split: (path,) for split, path in find_splits(folder, (".tsv",)).items()}
+    if not (settings.source and settings.target):
+        raise UserError(_USAGE)
     sources, targets = (find_splits(folder, (f".{suffix.lower()}",)) for suffix in (settings.source, settings.target))
     if lonely := sources.keys() ^ targets.keys():
         raise UserError(f"{(sources | targets)[min(lonely)]} has no counterpart in the other language.")
@@ -24,24 +32,64 @@ def pair_files(settings: TranslationSettings) -> dict[str, tuple[Path, Path]]:
 
 
 def given_pairs(settings: TranslationSettings, data: Any = None) -> dict[str, Pairs]:
-    """The splits that the user has. A pair with a blank side is left out."""
+    """The splits that the user has."""
     if data is None:
-        splits = {split: _aligned(*files, settings) for split, files in pair_files(settings).items()}
-    else:
-        splits = {split: _from_python(part, settings) for split, part in by_split(data).items()}
-    return {split: [pair for pair in pairs if all(pair)] for split, pairs in splits.items()}
+        return {split: read_pairs(files, settings) for split, files in pair_files(settings).items()}
+    return {split: from_python(part, settings) for split, part in by_split(data).items()}
 
 
-def with_held_out(splits: dict[str, Pairs]) -> dict[str, Pairs]:
-    ranges = hold_out({split: range(len(pairs)) for split, pairs in splits.items()}, _MAX_HELD_OUT, least=1)
-    splits = {split: splits.get(split, splits["train"])[rows.start : rows.stop] for split, rows in ranges.items()}
-    for split, pairs in splits.items():
-        if not pairs:
-            raise UserError(f"The data gives 0 sentence pairs for the {split} split.")
-    return splits
+def read_pairs(files: tuple[Source, ...], settings: TranslationSettings) -> Pairs:
+    """A pair with a blank side is left out."""
+    pairs = _tab_separated(files[0], settings) if len(files) == 1 else _aligned(files[0], files[1], settings)
+    return [pair for pair in pairs if all(pair)]
 
 
-def _aligned(source_file: Path, target_file: Path, settings: TranslationSettings) -> Pairs:
+def _tab_separated(file: Source, settings: TranslationSettings) -> Pairs:
+    pairs: Pairs = []
+    width, columns = 0, (0, 1)
+    lines = (line for block in blocks(file, settings.encoding) for line in block[:-1].split("\n"))
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        cells = line.split("\t")
+        if not width and len(cells) > 1:
+            width, (columns, is_header) = len(cells), _columns(cells, settings, name_of(file))
+            if is_header:
+                continue
+        if len(cells) != width and (len(cells) <= max(columns) or any(map(str.strip, cells[width:]))):
+            found = f"{len(cells)} columns, and the first has {width}" if len(cells) > 1 else "no tab"
+            raise UserError(f"{name_of(file)}, line {number} has {found}. Each line is a pair, separated by a tab.")
+        source, target = (" ".join(cells[column].split()) for column in columns)
+        pairs.append((source, target))
+    always = all(side[:1] == side[-1:] == '"' for pair in pairs for side in pair)
+    for place, (source, target) in enumerate(pairs):
+        pairs[place] = _unquoted(source, always), _unquoted(target, always)
+    return pairs
+
+
+def _columns(first: list[str], settings: TranslationSettings, name: str) -> tuple[tuple[int, int], bool]:
+    """The source's column and the target's, and whether the first line is a header."""
+    names, wanted = [cell.strip().strip('"').casefold() for cell in first], [settings.source, settings.target]
+    if all(side.isdecimal() for side in wanted):
+        if not all(1 <= int(side) <= len(first) for side in wanted):
+            raise UserError(f"{name} has {len(first)} columns, so --source and --target count from 1 to {len(first)}.")
+        return (int(wanted[0]) - 1, int(wanted[1]) - 1), False
+    for source, target in [side.casefold() for side in wanted], ("source", "target"):
+        if source and target and {source, target} <= set(names):
+            return (names.index(source), names.index(target)), True
+    # Tatoeba's own export puts a number before each sentence.
+    texts = [place for place, cell in enumerate(names) if not cell.isdecimal()] if len(first) > 2 else []
+    return (texts[0], texts[1]) if len(texts) > 1 else (0, 1), False
+
+
+def _unquoted(cell: str, always: bool) -> str:
+    """A spreadsheet quotes a sentence that has quotation marks, and doubles those. Some programs `always` quote."""
+    inner = cell[1:-1]
+    is_quoted = '""' in inner and cell[0] == cell[-1] == '"' and '"' not in inner.replace('""', "")
+    return inner.replace('""', '"').strip() if always or is_quoted else cell
+
+
+def _aligned(source_file: Source, target_file: Source, settings: TranslationSettings) -> Pairs:
     source, target = _sentences(source_file, settings), _sentences(target_file, settings)
     if len(source) != len(target):
         raise UserError(f"{source_file} has {len(source)} lines but {target_file} has {len(target)}. They must align.")
@@ -52,7 +100,7 @@ def tidied(sentence: str) -> str:
     return " ".join(normalised(sentence).split())
 
 
-def _sentences(path: Path, settings: TranslationSettings) -> list[str]:
+def _sentences(path: Source, settings: TranslationSettings) -> list[str]:
     text = blocks(path, settings.encoding, any_cr_ends_line=settings.legacy_text)
     lines = [" ".join(line.split()) for block in text for line in block[:-1].split("\n")]
     # Dropped before counting, since a stray blank at the end could hide a line that is missing above it.
@@ -61,7 +109,7 @@ def _sentences(path: Path, settings: TranslationSettings) -> list[str]:
     return lines
 
 
-def _from_python(rows: Any, settings: TranslationSettings) -> Pairs:
+def from_python(rows: Any, settings: TranslationSettings) -> Pairs:
     """A sequence of pairs, or a DataFrame of two columns or with those that `source` and `target` name."""
     if hasattr(rows, "columns"):
         columns = [settings.source, settings.target] if settings.source or settings.target else list(rows.columns)
@@ -73,4 +121,4 @@ def _from_python(rows: Any, settings: TranslationSettings) -> Pairs:
         if not (isinstance(row, tuple | list) and len(row) == 2 and all(isinstance(side, str) for side in row)):
             raise UserError(f"Pair {number} of the data is not two strings.")
         pairs.append((tidied(row[0]), tidied(row[1])))
-    return pairs
+    return [pair for pair in pairs if all(pair)]

@@ -1,27 +1,33 @@
 """Beam search over a batch of sentences."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from dist_ptb.text.tokenizers import END_ID
 
-# From the last ids [beam, rows], the beams that they extend [beam, rows] and the rows still wanted, to
-# the best next ids and their log-probabilities, each [beam, rows, beam + 1].
+# From the last ids [hypotheses, rows], the hypotheses that they extend [hypotheses, rows] and the rows still wanted, to
+# the best next ids and their log-probabilities, each [hypotheses, rows, beam + 1].
 Expand = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def beam_search(expand: Expand, limits: np.ndarray, beam: int) -> list[list[int]]:
-    """For each sentence, the ids with the highest log-probability a word. `limits` caps their lengths.
+class Found(NamedTuple):
+    ids: list[int]
+    log_prob: float
+    score: float  # The log-probability a token
+
+
+def beam_search(expand: Expand, limits: np.ndarray, beam: int) -> list[list[Found]]:
+    """For each sentence, the hypotheses that ended, by falling score. `limits` caps their lengths.
 
     A sentence leaves the batch when `beam` of its hypotheses have ended, whatever the others do.
     """
     sentences = np.arange(len(limits))
-    best: list[list[int]] = [[] for _ in sentences]
-    best_scores, ended = np.full(len(limits), -np.inf), np.zeros(len(limits), int)
-    history = np.full((len(limits), beam, 1), END_ID, np.int32)
-    scores = np.where(np.arange(beam) > 0, -np.inf, np.zeros((len(limits), 1)))
-    parents, kept = np.zeros((len(limits), beam), int), sentences
+    found: list[list[Found]] = [[] for _ in sentences]
+    ended = np.zeros(len(limits), int)
+    history = np.full((len(limits), 1, 1), END_ID, np.int32)  # Each starts with one hypothesis.
+    scores, parents, kept = np.zeros((len(limits), 1)), np.zeros((len(limits), 1), int), sentences
     while len(sentences):
         length, row = history.shape[2], np.arange(len(sentences))[:, None]
         ids, log_probs = (part.transpose(1, 0, 2) for part in expand(history[:, :, -1].T, parents.T, kept))
@@ -30,16 +36,14 @@ def beam_search(expand: Expand, limits: np.ndarray, beam: int) -> list[list[int]
         totals, parents, ids = totals[row, order], order // ids.shape[2], ids.reshape(len(sentences), -1)[row, order]
 
         ends = (ids == END_ID) | (length >= limits[sentences, None])
-        for index, rank in np.argwhere(ends[:, :beam]):
-            sentence = sentences[index]
-            ended[sentence] += 1
-            if totals[index, rank] / length > best_scores[sentence]:
-                best_scores[sentence] = totals[index, rank] / length
-                words = [*history[index, parents[index, rank], 1:].tolist(), int(ids[index, rank])]
-                best[sentence] = [word for word in words if word != END_ID]
+        for index, rank in np.argwhere(ends[:, :beam]).tolist():
+            ended[sentences[index]] += 1
+            words = [*history[index, parents[index, rank], 1:].tolist(), int(ids[index, rank])]
+            total = float(totals[index, rank])
+            found[sentences[index]].append(Found([word for word in words if word != END_ID], total, total / length))
 
         kept = np.flatnonzero(ended[sentences] < beam)
         chosen = kept[:, None], np.argsort(ends[kept], axis=1, kind="stable")[:, :beam]
         sentences, scores, parents = sentences[kept], totals[chosen], parents[chosen]
         history = np.concatenate([history[kept[:, None], parents], ids[chosen][:, :, None]], axis=2)
-    return best
+    return [sorted(own, key=lambda hypothesis: -hypothesis.score) for own in found]

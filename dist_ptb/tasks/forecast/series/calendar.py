@@ -5,49 +5,82 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-_DAY = 86_400
-_ORIGIN = np.datetime64("1970-01-01")
+DAY, WEEK = 86_400, 7 * 86_400
+_LEAST_ATTENDANCE = 0.9  # Of the open times. Sparser data may miss a weekday by chance.
 
 
 @dataclass(frozen=True)
 class Calendar:
-    unit: str  # "month", "month end", "weekday", "second", "count", or "row" where labels give only the order
+    unit: str  # "month", "month end", "second", "open", "count", or "row" where there are no labels
     step: int = 1
+    zone: str = ""  # As it is written after a time
+    cycle: int = 0  # With "open", ticks count the times that are `open` seconds into each day or week.
+    open: tuple[int, ...] = ()
 
     @property
     def season(self) -> int:
         """Values in a season, or 0 if the labels do not tell."""
-        if self.unit in ("count", "row"):
-            return 0
-        if self.unit != "second":
-            return 5 if self.unit == "weekday" else max(12 // self.step, 1)
-        cycle = _DAY if self.step < _DAY else 7 * _DAY if self.step == _DAY else 364 * _DAY
-        return cycle // self.step if cycle % self.step == 0 and cycle // self.step <= 400 else 1
+        if self.unit == "open":
+            days, clocks = (len(set(part)) for part in np.divmod(self.open, DAY))
+            return clocks if clocks > 1 and days * clocks == len(self.open) else len(self.open)
+        if self.unit == "second":
+            cycle = DAY if self.step < DAY else WEEK if self.step == DAY else 52 * WEEK
+            return cycle // self.step if cycle % self.step == 0 and cycle // self.step <= 400 else 1
+        return max(12 // self.step, 1) if self.unit.startswith("month") else 0
+
+    @property
+    def is_daily(self) -> bool:
+        return (self.unit, self.step) == ("second", DAY) or (self.cycle == WEEK and not any(np.mod(self.open, DAY)))
+
+    @property
+    def frequency(self) -> str:
+        if self.unit == "open":
+            days, clocks = (len(set(part)) for part in np.divmod(self.open, DAY))
+            counts = {"times a day": clocks, "days a week": days}
+            return " and ".join(f"{count} {what}" for what, count in counts.items() if count > 1)
+        if self.unit == "second":
+            units = {"week": WEEK, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
+        else:
+            units = {"year": 12, "quarter": 3, "month": 1} if self.season else {self.unit: 1}
+        name, size = next((name, size) for name, size in units.items() if self.step % size == 0)
+        return f"every {name}" if self.step == size else f"every {self.step // size} {name}s"
+
+    def times(self, ticks: np.ndarray) -> np.ndarray:
+        if self.unit == "open":
+            cycles, places = np.divmod(ticks, len(self.open))
+            return (cycles * self.cycle + np.take(self.open, places)).astype("M8[s]")
+        if self.unit == "second":
+            return ticks.astype("M8[s]")
+        is_end = int(self.unit == "month end")
+        return ((ticks + is_end).astype("M8[M]").astype("M8[D]") - is_end).astype("M8[s]")
 
     def labels(self, ticks: np.ndarray) -> list[str]:
-        if self.unit in ("count", "row"):
+        if not self.season:
             return [str(tick) for tick in ticks]
-        if self.unit == "weekday":
-            dates = np.busday_offset(_ORIGIN, ticks)
-        elif self.unit == "second":
-            dates = ticks.astype("M8[s]")
-            dates = dates if self.step % _DAY or ticks[0] % _DAY else dates.astype("M8[D]")
-        else:
-            is_end = self.unit == "month end"
-            dates = (ticks + is_end).astype("M8[M]").astype("M8[D]") - int(is_end)
-        return [label.replace("T", " ") for label in np.datetime_as_string(dates)]
+        times = self.times(ticks)
+        is_within_days = (self.unit == "second" and self.step % DAY) or any(np.mod(self.open, DAY))
+        if not is_within_days and (times == times.astype("M8[D]")).all():
+            return np.datetime_as_string(times, "D").tolist()
+        return [label.replace("T", " ") + self.zone for label in np.datetime_as_string(times)]
 
 
-def on_calendar(dates: pd.Series, series: np.ndarray) -> tuple[Calendar, np.ndarray]:
+def on_calendar(dates: pd.Series, series: np.ndarray, zone: str = "") -> tuple[Calendar, np.ndarray]:
     """The coarsest calendar that holds all the dates, and each date's tick in it."""
-    seconds = dates.to_numpy("M8[s]")
-    days, months = seconds.astype("M8[D]"), seconds.astype("M8[M]").astype(np.int64)
-    gaps = steps_within(seconds.astype(np.int64), series)
-    if not len(gaps) or (gaps.min() >= 26 * _DAY and (len(gaps) < 3 or (gaps % (7 * _DAY)).any())):
-        return spaced("month end" if (dates.dt.day >= 26).all() else "month", months, series)
-    if gaps.min() == _DAY and not (gaps % _DAY).any() and len(gaps) > 10 and np.is_busday(days).all():
-        return spaced("weekday", np.busday_count(_ORIGIN, days), series)
-    return spaced("second", seconds.astype(np.int64), series)
+    seconds, months = (dates.to_numpy("M8[s]").astype(unit).astype(np.int64) for unit in ("M8[s]", "M8[M]"))
+    gaps, days = steps_within(seconds, series), dates.dt.day
+    is_month_end = days.min() >= 26
+    is_monthly = is_month_end or days.max() - days.min() <= 4
+    if not len(gaps) or (is_monthly and gaps.min() >= 26 * DAY and (len(gaps) < 3 or (gaps % WEEK).any())):
+        return spaced("month end" if is_month_end else "month", months, series)
+    step, distinct = int(np.gcd.reduce(gaps)), np.unique(seconds)
+    calendar, ticks, best = Calendar("second", step, zone), seconds, _LEAST_ATTENDANCE
+    for cycle in DAY, WEEK:
+        open_times = np.unique(distinct % cycle)
+        if cycle % step == 0 and 1 < len(open_times) < cycle // step and np.ptp(distinct) >= 2 * cycle:
+            found = seconds // cycle * len(open_times) + open_times.searchsorted(seconds % cycle)
+            if (attendance := len(distinct) / (np.ptp(found) + 1)) > best:
+                calendar, ticks, best = Calendar("open", 1, zone, cycle, tuple(open_times.tolist())), found, attendance
+    return calendar, ticks
 
 
 def spaced(unit: str, ticks: np.ndarray, series: np.ndarray) -> tuple[Calendar, np.ndarray]:

@@ -1,155 +1,118 @@
-"""A table's columns as series: one, several side by side, or the long form."""
+"""A table as series. What has one reading is inferred, and the rest is refused with the flag that settles it."""
 
-import json
-from dataclasses import asdict, dataclass
+import shlex
 
 import numpy as np
 import pandas as pd
 
 from dist_ptb.errors import UserError
 from dist_ptb.tasks.forecast.series.calendar import Calendar
-from dist_ptb.tasks.forecast.series.dates import read_times
-from dist_ptb.tasks.forecast.series.numbers import is_blank, is_number, read_numbers
-from dist_ptb.tasks.forecast.series.table import Table, read_table
+from dist_ptb.tasks.forecast.series.collection import Collection
+from dist_ptb.tasks.forecast.series.columns import Layout, lay_out
+from dist_ptb.tasks.forecast.series.gaps import Rows, fill_gaps
+from dist_ptb.tasks.forecast.series.numbers import is_dash, read_numbers
+from dist_ptb.tasks.forecast.series.table import read_table
+from dist_ptb.tasks.forecast.series.times import read_times
 from dist_ptb.tasks.forecast.settings import ForecastSettings
 from dist_ptb.text.reading import Source
 
-_TIME_NAMES = ("ds", "date", "datetime", "timestamp", "time", "period", "month", "week", "day", "quarter", "year", "t")
-_ID_NAMES = ("unique_id", "series", "series_id", "item_id", "id")
-_TOTAL = r"(?i)\b(?:(?:sub)?totals?|sum|summe|gesamt\w*|totaal|totale|average|mean)\b"
-_MAX_GAP_FACTOR = 4  # Periods for each value, in the whole file
-
-
-@dataclass(frozen=True)
-class Series:
-    name: str
-    last_tick: int
-    values: np.ndarray  # NaN where a date is missing or a cell blank, but never first or last
-
-
-@dataclass(frozen=True)
-class Collection:
-    calendar: Calendar
-    series: list[Series]
-
-    def to_bytes(self) -> bytes:
-        entries = [[s.name, s.last_tick, [None if x != x else x for x in s.values.tolist()]] for s in self.series]
-        return json.dumps({"calendar": asdict(self.calendar), "series": entries}).encode()
-
-    @classmethod
-    def from_json(cls, record: dict) -> "Collection":
-        series = [Series(name, tick, np.array(values, float)) for name, tick, values in record["series"]]
-        return cls(Calendar(**record["calendar"]), series)
+MAX_INPUTS = 20
+_SWITCHES = {r"(?i)^(yes|y|true)$": "1", r"(?i)^(no|n|false)$": "0"}
+_NAMED = 8  # Columns of each role, in the account
 
 
 def read_series(path: Source, settings: ForecastSettings) -> Collection:
-    table = read_table(path, settings.encoding)
-    cells = _with_whole_dates(table.cells)
-    time, ids, value_columns = _roles(table.name, cells, settings)
-    cells = _without_totals_and_notes(cells, time, value_columns)
-    values = read_numbers(cells[value_columns], settings.decimal, table.separator, table.name)
-    if not values.count().any():
-        raise UserError(f"{table.name} has 0 values under {', '.join(value_columns)}.")
-    for column in filter(None, (time, ids)):
-        if (cells[column] == "").any():
-            raise UserError(f"{table.name}, line {(cells[column] == '').idxmax()}: the cell under {column!r} is blank.")
+    table = read_table(path, settings)
+    layout = lay_out(table.cells, table.name, settings)
+    cells, columns, input_columns = layout.cells, layout.roles["values"], layout.roles["inputs"]
+    if len(input_columns) > MAX_INPUTS:
+        raise UserError(f"--inputs takes at most {MAX_INPUTS} columns.")
+    written = pd.concat([cells[columns], cells[input_columns].replace(_SWITCHES, regex=True)], axis=1)
+    numbers = read_numbers(written, settings.decimal, table.separator, table.name)
+    if not numbers[columns].count().any():
+        raise UserError(f"{table.name} has 0 values under {', '.join(columns)}.")
+    if (is_unknown := numbers[input_columns].isna().any(axis=1)).any():
+        raise UserError(f"{table.name}, line {is_unknown.idxmax()}: an input is missing. Every row needs them all.")
 
-    groups, names = pd.factorize(_names(cells, ids, time), sort=True) if ids else (np.zeros(len(cells), int), [""])
-    calendar, ticks = read_times(cells[time] if time else pd.Series("", cells.index), groups, table.name)
-    repeated = pd.DataFrame({"group": groups, "tick": ticks}, cells.index).duplicated()
-    if repeated.any():
-        line = repeated.idxmax()
-        raise UserError(
-            f"{table.name}, line {line}: {cells[time][line]!r} comes twice. Sum the rows, or pass --id_column."
-        )
+    groups, names = pd.factorize(_names(layout), sort=True)
+    if layout.labels is None:
+        calendar, ticks = Calendar("row"), pd.Series(groups).groupby(groups).cumcount().to_numpy() + 1
+    else:
+        calendar, ticks = read_times(layout.labels, groups, table.name, settings)
+    repeated = pd.DataFrame({"group": groups, "tick": ticks}).duplicated().to_numpy()
+    if repeated.any() and not settings.sum_per:
+        raise _twice(layout, int(repeated.argmax()), table.name)
 
-    order = np.lexsort((ticks, groups))
-    found, numbers = [], values.to_numpy()
-    room = _MAX_GAP_FACTOR * numbers.size + 100
-    for name, rows in zip(names, np.split(order, np.flatnonzero(np.diff(groups[order])) + 1), strict=True):
-        for place, column in enumerate(value_columns):
-            filled_rows = rows[~np.isnan(numbers[rows, place])]
-            if len(filled_rows):
-                offsets = (ticks[filled_rows] - ticks[filled_rows[0]]) // calendar.step
-                if (room := room - offsets[-1]) < 0:
-                    raise _uneven(table, cells.index[filled_rows[np.diff(offsets).argmax() + 1]])
-                filled = np.full(offsets[-1] + 1, np.nan)
-                filled[offsets] = numbers[filled_rows, place]
-                found.append(Series(name or column, int(ticks[filled_rows[-1]]), filled))
-    return Collection(calendar, found)
+    def by_period(data: pd.DataFrame | pd.Series) -> pd.api.typing.DataFrameGroupBy:
+        return data.reset_index(drop=True).groupby([groups, ticks])
+
+    lines = by_period(cells.index.to_series()).first()
+    values, inputs = by_period(numbers[columns]).sum(min_count=1), by_period(numbers[input_columns]).mean()
+    reported = by_period(numbers[columns].notna() | cells[columns].apply(is_dash)).any()
+    groups, ticks = (lines.index.get_level_values(level).to_numpy() for level in (0, 1))
+    parts = (
+        np.split(np.asarray(a), np.flatnonzero(np.diff(groups)) + 1) for a in (lines, ticks, values, reported, inputs)
+    )
+    all_rows = [
+        Rows(_name(name, column, len(columns)), own_lines, own_ticks, own[:, place], is_reported[:, place], own_inputs)
+        for name, own_lines, own_ticks, own, is_reported, own_inputs in zip(names, *parts, strict=True)
+        for place, column in enumerate(columns)
+    ]
+    filled = [rows for rows in all_rows if not np.isnan(rows.values).all()]
+    series, notes = fill_gaps(filled, calendar, settings.gaps, table.name)
+
+    first = min(own.last_tick - calendar.step * (len(own.values) - 1) for own in series)
+    span = " to ".join(calendar.labels(np.array([first, max(own.last_tick for own in series)])))
+    roles = "; ".join(f"{role}: {_listed(found)}" for role, found in layout.roles.items() if found)
+    passed_over = {
+        f"; {repeated.sum():,} rows added to others of their period": repeated.sum(),
+        f"; {len(all_rows) - len(filled):,} series left out for having no value": len(all_rows) - len(filled),
+        f"; totals and notes left out: {(left := table.cells.index.difference(cells.index).size):,} rows": left,
+    }
+    notes += "".join(note for note, count in passed_over.items() if count)
+    count = sum(len(own.values) for own in series)
+    account = f"{table.name}: {len(series):,} series, {count:,} values, {span}, {calendar.frequency}; {roles}{notes}"
+    return Collection(calendar, series, input_columns, account)
 
 
-def _names(cells: pd.DataFrame, ids: str, time: str) -> pd.Series:
+def _names(layout: Layout) -> pd.Series:
     """Names that differ only in case or a full stop are one series, unless they share a date."""
-    spellings = cells[ids].value_counts().index
+    first, *others = [layout.cells[column] for column in layout.roles["series"]] or [pd.Series("", layout.cells.index)]
+    names = first
+    for part in others:
+        names = names + "/" + part
     commonest: dict[str, str] = {}
-    merged = cells[ids].map({name: commonest.setdefault(name.casefold().rstrip("."), name) for name in spellings})
-    return merged if time and not cells.assign(**{ids: merged}).duplicated([ids, time]).any() else cells[ids]
+    merged = names.map(
+        {name: commonest.setdefault(name.casefold().rstrip("."), name) for name in names.value_counts().index}
+    )
+    if layout.labels is None or pd.MultiIndex.from_arrays([merged, layout.labels]).has_duplicates:
+        return names
+    return merged
 
 
-def _uneven(table: Table, line: int) -> UserError:
-    return UserError(f"{table.name}: the dates are not evenly spaced; the widest gap ends at line {line}.")
+def _name(row_name: str, column: str, columns: int) -> str:
+    return f"{row_name}/{column}" if row_name and columns > 1 else row_name or column
 
 
-def _with_whole_dates(cells: pd.DataFrame) -> pd.DataFrame:
-    """Joins columns such as Year and Month into one."""
-    by_name = {column.lower(): column for column in cells.columns}
-    parts = [by_name[name] for name in ("year", "quarter", "month", "day") if name in by_name]
-    if "year" not in by_name or len(parts) < 2:
-        return cells
-    if not {"ds", "date"}.isdisjoint(by_name):
-        return cells.drop(columns=parts)
-    if "month" in by_name and "quarter" in by_name:
-        cells = cells.drop(columns=parts.pop(1))
-    others = [("q" + cells[part].str.lstrip("Qq")) if part.lower() == "quarter" else cells[part] for part in parts[1:]]
-    return cells.drop(columns=parts).assign(date=cells[parts[0]].str.cat(others, sep="-").str.strip("-"))
+def _listed(columns: list[str]) -> str:
+    more = f" and {len(columns) - _NAMED:,} more" if len(columns) > _NAMED else ""
+    return ", ".join(" ".join(column.split()) for column in columns[:_NAMED]) + more
 
 
-def _roles(name: str, cells: pd.DataFrame, settings: ForecastSettings) -> tuple[str, str, list[str]]:
-    """The columns of times and of series' names, each "" if there is none, and those of values."""
-    by_name = {column.lower(): column for column in cells.columns}
-
-    def named(flag: str, usual: tuple[str, ...]) -> str:
-        wanted = getattr(settings, flag)
-        if wanted and wanted.lower() not in by_name:
-            raise UserError(f"{name} has no column {wanted!r} for --{flag}. It has: {', '.join(cells.columns[:20])}.")
-        return next((by_name[label] for label in (wanted.lower(), *usual) if label in by_name), "")
-
-    sample = cells.iloc[:: len(cells) // 500 + 1]
-    numeric = [c for c in cells.columns if 2 * is_number(sample[c]).sum() >= (~is_blank(sample[c])).sum()]
-    time, value = named("time_column", _TIME_NAMES if cells.shape[1] > 1 else ()), named("value_column", ("y",))
-    ids = named("id_column", _ID_NAMES)
-    words = [column for column in cells.columns if column not in (*numeric, time, ids, value)]
-    if not time and words:  # Dates repeat less than names do.
-        time = max(words, key=lambda c: (sample[c].str.contains(r"\d").mean() > 0.5, cells[c].nunique()))
-        words.remove(time)
-    if numeric[:1] == [cells.columns[0]] and len(numeric) > 1 and numeric[0] not in (time, value):
-        steps = pd.to_numeric(cells[numeric[0]], errors="coerce").diff().abs()
-        if (steps == 1).mean() > 0.8:  # Row numbers, years, or the like
-            time, ids, numeric = time or numeric[0], "" if ids == numeric[0] else ids, numeric[1:]
-    if not ids and time:
-        repeats = [c for c in words if cells[c].nunique() > 1] if cells[time].duplicated().mean() > 0.2 else []
-        if len(repeats) > 1:
-            raise UserError(f"{name}: which of {', '.join(repeats)} names the series? Pass --id_column.")
-        ids = repeats[0] if repeats else ""
-    values = [value] if value else [column for column in numeric if column not in (time, ids)]
-    if not values or (ids and len(values) > 1):
-        raise UserError(
-            f"{name}: which of {', '.join(values or cells.columns[:20])} holds the values? Pass --value_column."
-        )
-    return time, ids, values
-
-
-def _without_totals_and_notes(cells: pd.DataFrame, time: str, values: list[str]) -> pd.DataFrame:
-    label = cells[time or cells.columns[0]]
-    undated = ~label.str.contains(r"\d")
-    is_total = label.str.contains(_TOTAL)
-    for column in cells.columns.difference(values):
-        is_total |= undated & cells[column].str.contains(_TOTAL)
-    if not time:  # The label may then be a series' own name, such as Average price.
-        is_total &= ~label.duplicated(keep=False)
-    # A last row with no date is a total too, and what follows the last number is a note.
-    has_number = cells[values].tail(50).apply(is_number).any(axis=1) & ~is_total.tail(50) & (label.tail(50) != "")
-    is_note = cells.index > has_number[::-1].idxmax() if has_number.any() else False
-    is_note &= cells[values].apply(is_blank).all(axis=1) | undated
-    return cells[~(is_total | is_note)]
+def _twice(layout: Layout, row: int, name: str) -> UserError:
+    """Suggests the columns that tell such rows apart, if some do."""
+    cells, times, ids = layout.cells, layout.roles["time"], list(layout.roles["series"])
+    others = cells.drop(columns=[*times, *ids, *layout.roles["inputs"], layout.roles["values"][-1]]).iloc[:, :_NAMED]
+    for column in others:
+        repeats = cells.duplicated([*times, *ids]).sum()
+        if (
+            2 * others[column].nunique() <= len(cells)
+            and cells.duplicated([*times, *ids, column]).sum() < 0.9 * repeats
+        ):
+            ids.append(column)
+    remedy = "To add such rows up, pass --sum_per=label."
+    if ids != layout.roles["series"]:
+        flag = f"--id_column={shlex.quote(','.join(ids))}"
+        are_apart = not cells.duplicated([*times, *ids]).any()
+        remedy = f"To tell series apart, pass {flag}." if are_apart else f"{remedy} To keep series apart, add {flag}."
+    return UserError(f"{name}, line {cells.index[row]}: {' '.join(cells[times].iloc[row])!r} comes twice. {remedy}")
