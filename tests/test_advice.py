@@ -17,7 +17,6 @@ from dist_ptb.store.run import Run
 from dist_ptb.tasks.language.settings import LanguageSettings
 from harness.jobs import QUICK_HOROVODRUN, TRAIN, as_flags, command, losses, wait_until
 from harness.samples import generated_text
-from tests.support.marks import thorough
 from tests.support.own_code import Drift
 
 
@@ -58,10 +57,11 @@ def test_after_max_steps_and_after_the_end(tiny, tiny_run, tmp_path, capsys):
         train(save_path=tmp_path / "my run", epochs=2)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        thorough({"learning_rate": 3}, "ended worse than it began"),
+        ({"learning_rate": 3}, "ended worse than it began"),
         ({"model": "test", "learning_rate": 3e38, "max_grad_norm": 1e9}, r"not finite at step \d+"),
     ],
 )

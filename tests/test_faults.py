@@ -87,10 +87,9 @@ def test_sigterm_to_horovodrun_saves_and_prints_a_command_that_resumes(endless, 
     assert len(losses(run)) == step + 3
 
 
+@pytest.mark.thorough
 @each_engine
-@pytest.mark.parametrize(
-    ("victim", "number"), [(1, signal.SIGKILL), thorough(0, signal.SIGKILL), thorough(1, signal.SIGSTOP)]
-)
+@pytest.mark.parametrize(("victim", "number"), [(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGSTOP)])
 def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, engine, victim, number):
     with pair(engine, endless, tmp_path) as job:
         wait_for_training(run)

@@ -28,7 +28,7 @@ SHORT = SMALL_NETWORK | {"max_steps": 4, "batch_size": 11}
 TOLERANCES = {"float32": 1e-4, "bfloat16": 1e-2, "float16": 1e-2}
 TASKS, CELLS = ("language", "translate", "forecast"), ("lstm", "gru", "elman", "jordan")
 PRECISIONS = ("bfloat16", "float32", "float16")
-QUICK_CASES = {("language", "lstm", "bfloat16"), ("forecast", "gru", "bfloat16")}
+QUICK_CASES = {("language", "lstm", "bfloat16")}
 # Every task meets every cell and every precision, and so does every cell.
 EVERY_PAIR = [(task, cell, PRECISIONS[(i + j) % 3]) for i, task in enumerate(TASKS) for j, cell in enumerate(CELLS)]
 EVERY_CASE = [case if case in QUICK_CASES else thorough(*case) for case in EVERY_PAIR]
@@ -54,6 +54,7 @@ def test_it_follows_one_process(alone, data, task, cell, precision):
     assert not kernels.refusals(traced)
 
 
+@pytest.mark.thorough
 def test_a_long_window_is_unrolled_in_chunks(alone, tiny):
     settings = tiny | SHORT | {"num_steps": 11}
     assert stepped_losses(settings, 1, replace(plan.GPU, unrolled_steps=4)) == pytest.approx(alone(settings), rel=1e-4)
@@ -158,6 +159,7 @@ def unusable_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
 
 
+@pytest.mark.thorough
 def test_a_gpu_that_cannot_be_used_is_explained(unusable_gpu, tiny, tmp_path):
     flags = as_flags(tiny | {"max_steps": 1, "save_path": tmp_path / "run"})
     assert "GPU         Not used, so this trains on the CPU. CUDA_VISIBLE_DEVICES" in command("train", *flags).stdout

@@ -15,7 +15,6 @@ from dist_ptb.errors import Diverged, UserError
 from dist_ptb.training.messages import Layout
 from harness.jobs import Job, losses
 from tests.support.keras_model import build, examples, fit
-from tests.support.marks import thorough
 
 PLAIN_SGD = {"optimizer": "sgd", "learning_rate": 0.1, "schedule": "constant", "warmup_steps": 0, "max_grad_norm": 1e9}
 X = np.random.default_rng(0).normal(size=(24, 3))
@@ -47,16 +46,17 @@ def test_the_model_holds_the_best_weights_and_every_row_is_validated(fitted):
         api.load(result["save_path"], model=regression())
 
 
+@pytest.mark.thorough
 @pytest.mark.xdist_group("keras")
 @pytest.mark.parametrize(
     ("launcher", "workers", "strategy", "options"),
     [
-        thorough("horovodrun", 2, "horovod", []),
-        thorough("horovodrun", 3, "horovod", []),
+        ("horovodrun", 2, "horovod", []),
+        ("horovodrun", 3, "horovod", []),
         ("TF_CONFIG", 2, "multi_worker", []),  # The model is built first, so the ring stands in.
-        thorough("TF_CONFIG", 3, "auto", []),
-        thorough("TF_CONFIG", 2, "multi_worker", ["--start"]),
-        thorough("TF_CONFIG", 3, "multi_worker", ["--start"]),
+        ("TF_CONFIG", 3, "auto", []),
+        ("TF_CONFIG", 2, "multi_worker", ["--start"]),
+        ("TF_CONFIG", 3, "multi_worker", ["--start"]),
     ],
 )
 def test_workers_follow_one_process_and_resume_on_another_count(fitted, tmp_path, launcher, workers, strategy, options):

@@ -196,6 +196,7 @@ print(json.dumps([log_probs, vectors.index_to_key, vectors.vectors.tolist(), tab
 """
 
 
+@pytest.mark.thorough
 def test_exports_open_in_their_real_consumers(model, tiny_run, tmp_path):
     done = command("export", tiny_run, tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

@@ -34,6 +34,7 @@ def test_a_cell_of_ones_own_serves_every_task(alone, tiny, tmp_path, task):
     assert type(api.load(tmp_path, cell=MY_GRU)).__name__ in ("LanguageModel", "Translator", "Forecaster")
 
 
+@pytest.mark.thorough
 def test_a_run_never_imports_what_it_names(tiny, tmp_path):
     flags = f"--data_path={tiny['data_path']}", "--cell=mine:CELL", "--hidden_size=8", "--max_steps=2"
     (tmp_path / "mine.py").write_text(

@@ -212,6 +212,7 @@ def test_compare(run, tiny_run, tmp_path):
     assert (unfinished["finished"], unfinished["steps"]) == (False, 40) and unfinished["valid_perplexity"] > 1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("tokens", ["word", pytest.param("char", marks=pytest.mark.thorough)])
 def test_the_translator_takes_any_tokens(tokens, tmp_path):
     train(**PAIRS, **SMALL_NETWORK, tokens=tokens, max_steps=2, batch_size=8, save_path=tmp_path)

@@ -43,7 +43,8 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("task", ["language", thorough("translate"), "forecast"])
+@pytest.mark.thorough
+@pytest.mark.parametrize("task", ["language", "translate", "forecast"])
 def test_damage_to_any_file_gives_the_right_result_or_one_line(tiny, tmp_path, task):
     data = {"language": tiny, "translate": PAIRS, "forecast": SALES}[task]
     run = tmp_path / "run"
@@ -224,13 +225,14 @@ def listening_addresses(process):
     return found
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("launcher", "flags", "is_open"),
     [
         (QUICK_HOROVODRUN, [], False),
-        thorough(QUICK_HOROVODRUN, ["--plan=gpu", "--num_steps=3"], False),
-        thorough(QUICK_HOROVODRUN, ["--strategy=multi_worker"], False),
-        thorough(STOCK_HOROVODRUN, ["--strategy=multi_worker"], True),
+        (QUICK_HOROVODRUN, ["--plan=gpu", "--num_steps=3"], False),
+        (QUICK_HOROVODRUN, ["--strategy=multi_worker"], False),
+        (STOCK_HOROVODRUN, ["--strategy=multi_worker"], True),
     ],
 )
 def test_a_job_on_one_host_listens_only_on_loopback_or_says_so(tiny, tmp_path, launcher, flags, is_open):

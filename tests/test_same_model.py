@@ -77,6 +77,7 @@ def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
     assert same(losses(tmp_path), alone(ON_PTB[recipe]))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("recipe", ON_PTB)
 @pytest.mark.parametrize("fault", ["clips each replica", "resets the state"])
 def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
