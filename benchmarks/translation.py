@@ -7,7 +7,7 @@ import json
 import sys
 import tempfile
 import time
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,8 @@ from dist_ptb.api import load
 from dist_ptb.store.run import Run
 from dist_ptb.tasks.translation.encoded import sentence_ids
 from dist_ptb.tasks.translation.lengths import padded
-from dist_ptb.text.reading import blocks
+from dist_ptb.tasks.translation.pairs import given_pairs
+from dist_ptb.tasks.translation.settings import TranslationSettings
 from harness.jobs import TRAIN, as_flags
 
 STEPS = range(1, 41)
@@ -60,9 +61,9 @@ def main(data: str, path: str, flags: list[str], folder: Path) -> None:
 
 def million_pairs(data: Path, folder: Path) -> None:
     """Numbered copies of the training pairs, in one tab-separated file."""
-    sides = [read_lines(next(data.glob(f"train.{language}*"))) for language in ("en", "de")]
+    pairs = given_pairs(TranslationSettings(data_path=str(data), source="en", target="de"))["train"]
     with (folder / "pairs.tsv").open("w", encoding="utf-8") as file:
-        for number, (source, target) in zip(range(1_000_000), cycle(zip(*sides, strict=True)), strict=False):
+        for number, (source, target) in enumerate(islice(cycle(pairs), 1_000_000)):
             file.write(f"{source} {number // 1000}\t{target} {number // 1000}\n")
     settings = {"task": "translate", "data_path": str(folder / "pairs.tsv")}
     loading = timed([sys.executable, "-c", f"from benchmarks.trainers.product import *; make_loop({settings})"])
@@ -70,10 +71,6 @@ def million_pairs(data: Path, folder: Path) -> None:
     stages = {"Loaded, with the network built": loading, "After 20 steps, saved": training}
     rows = [[name, f"{timing.seconds:.0f}", f"{timing.peak_gb:.2f}"] for name, timing in stages.items()]
     publish("million pairs", ["A million pairs", "Seconds", "Peak GB"], rows)
-
-
-def read_lines(path: Path) -> list[str]:
-    return "".join(blocks(path, "utf-8")).splitlines()
 
 
 if __name__ == "__main__":

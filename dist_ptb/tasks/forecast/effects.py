@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from dist_ptb.tasks.forecast.series.collection import Collection
+from dist_ptb.tasks.forecast.series.windows import block_length
 from dist_ptb.tasks.forecast.settings import ForecastSettings
 
 _YEAR = 365
 _WIDTHS = 7, 21, 49  # Days that the yearly pattern may be smoothed over
-_LEAST_BLOCK = 12
 _SPREAD_OF_SERIES = 0.15  # Of their effects around the common one, in logarithms, for an input's standard deviation
 _ROUNDS = 15
 
@@ -74,7 +74,7 @@ def _poisson_effects(series: list[np.ndarray], inputs: np.ndarray, season: int) 
     owners, starts = np.repeat(np.arange(len(series)), lengths), np.cumsum(lengths) - lengths
     times, is_known = np.arange(len(values)) - starts[owners], ~np.isnan(values)
     values = np.nan_to_num(values).clip(0)
-    block = -(-_LEAST_BLOCK // season) * season
+    block = block_length(season)
     places = times % season * (lengths[owners] >= 3 * season)
     groupings = [pd.factorize(owners * len(values) + part)[0] for part in (times // block, places)]
     freedom = np.add.reduceat(is_known.astype(int), starts) - lengths // block - season * (lengths >= 3 * season)

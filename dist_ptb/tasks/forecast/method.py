@@ -13,7 +13,7 @@ from dist_ptb.tasks.forecast.series.windows import SeriesWindows
 from dist_ptb.tasks.forecast.settings import ForecastSettings
 from dist_ptb.tasks.forecast.simple import Simple, simple_forecasts
 
-LOW, MEDIAN, HIGH, MEAN = range(4)  # The last axis of forecasts
+LOW, MEDIAN, HIGH = range(3)  # The last axis of forecasts, which ends with the mean
 # Each forecast's weight before any evidence: the network's, and then those of simple.NAMES
 _PRIORS = np.array([1.0, 0.2, 0.4, 0.15, 0.03, 0.2, 0.2])
 _OWN_TRUST, _SHARED_TRUST = 1.5, 5.0  # The powers of a series' own errors, and of all the series' typical ones

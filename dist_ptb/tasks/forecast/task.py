@@ -61,17 +61,15 @@ class ForecastTask(Task):
 
         self.windows = {}
         for name, limits in self.limits.items():
-            self._adjusted = Adjusted(self.collection, limits, 1, settings)
-            self.windows[name] = SeriesWindows(
-                self._adjusted.values, settings.season, settings.horizon, settings.num_steps
-            )
+            adjusted = Adjusted(self.collection, limits, 1, settings)
+            self.windows[name] = SeriesWindows(adjusted.values, settings.season, settings.horizon, settings.num_steps)
         self.networks = _networks(settings)
         self._ends = {name: np.cumsum(limits) for name, limits in self.limits.items()}
         self.steps_per_epoch = int(np.clip(lengths.sum() // _VALUES_A_STEP, *_STEPS))
 
         self.model_description = f"{settings.model}: {self.networks['final'].stack.description}"
         account = self.collection.account or f"the run's own copy of {len(values):,} series"
-        self.data_description = "; ".join([account, f"season {settings.season}", *self._adjusted.common_effects])
+        self.data_description = "; ".join([account, f"season {settings.season}", *adjusted.common_effects])
 
     def _read(self, source: Source) -> tuple[Collection, bytes]:
         """The series, and what the run stores of them. A run of format 1 keeps them as it read them."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+from dist_ptb.settings.by_size import interpolated
 
 PTB_WORDS = 929_589  # The presets themselves are tuned on this many.
 
@@ -56,7 +56,7 @@ def scaled(name: str, preset: Mapping[str, Any], tokens: int, are_characters: bo
     rows = _ROWS[name] | {PTB_WORDS: tuple(preset[column] for column in _COLUMNS)}
     values = {}
     for index, (column, unit) in enumerate(_COLUMNS.items()):
-        value = _interpolated({count: row[index] for count, row in rows.items()}, tokens)
+        value = interpolated({count: row[index] for count, row in rows.items()}, tokens)
         values[column] = type(unit)(round(round(value / unit) * unit, 6))
     if are_characters:  # There are few of them, a word spans several, and they are slower to overfit.
         values |= {"embedding_size": values["embedding_size"] * 3 // 4, "bigram_rows": 0, "num_steps": 64}
@@ -66,9 +66,4 @@ def scaled(name: str, preset: Mapping[str, Any], tokens: int, are_characters: bo
 
 def subword_count(text_bytes: int, characters: int) -> int:
     """A script with thousands of characters needs room for each."""
-    return round(_interpolated(SUBWORDS, text_bytes) / 100) * 100 + max(characters - 200, 0) // 100 * 100
-
-
-def _interpolated(values: Mapping[float, float], size: float) -> float:
-    sizes = sorted(values)
-    return float(np.interp(np.log(size), np.log(sizes), [values[known] for known in sizes]))
+    return round(interpolated(SUBWORDS, text_bytes) / 100) * 100 + max(characters - 200, 0) // 100 * 100

@@ -6,7 +6,7 @@ from typing import Any
 from dist_ptb.errors import UserError
 from dist_ptb.system.files import local_path
 from dist_ptb.tasks.translation.settings import TranslationSettings
-from dist_ptb.text.reading import Source, blocks, name_of, normalised, suffix_of
+from dist_ptb.text.reading import Source, blocks, line_groups, name_of, normalised, suffix_of
 from dist_ptb.text.splits import by_split, find_splits
 
 Pairs = list[tuple[str, str]]
@@ -47,7 +47,7 @@ def read_pairs(files: tuple[Source, ...], settings: TranslationSettings) -> Pair
 def _tab_separated(file: Source, settings: TranslationSettings) -> Pairs:
     pairs: Pairs = []
     width, columns = 0, (0, 1)
-    lines = (line for block in blocks(file, settings.encoding) for line in block[:-1].split("\n"))
+    lines = (line for group in line_groups(file, settings.encoding) for line in group)
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue

@@ -25,7 +25,6 @@ def beam_search(expand: Expand, limits: np.ndarray, beam: int) -> list[list[Foun
     """
     sentences = np.arange(len(limits))
     found: list[list[Found]] = [[] for _ in sentences]
-    ended = np.zeros(len(limits), int)
     history = np.full((len(limits), 1, 1), END_ID, np.int32)  # Each starts with one hypothesis.
     scores, parents, kept = np.zeros((len(limits), 1)), np.zeros((len(limits), 1), int), sentences
     while len(sentences):
@@ -37,12 +36,11 @@ def beam_search(expand: Expand, limits: np.ndarray, beam: int) -> list[list[Foun
 
         ends = (ids == END_ID) | (length >= limits[sentences, None])
         for index, rank in np.argwhere(ends[:, :beam]).tolist():
-            ended[sentences[index]] += 1
             words = [*history[index, parents[index, rank], 1:].tolist(), int(ids[index, rank])]
             total = float(totals[index, rank])
             found[sentences[index]].append(Found([word for word in words if word != END_ID], total, total / length))
 
-        kept = np.flatnonzero(ended[sentences] < beam)
+        kept = np.flatnonzero([len(found[sentence]) < beam for sentence in sentences])
         chosen = kept[:, None], np.argsort(ends[kept], axis=1, kind="stable")[:, :beam]
         sentences, scores, parents = sentences[kept], totals[chosen], parents[chosen]
         history = np.concatenate([history[kept[:, None], parents], ids[chosen][:, :, None]], axis=2)

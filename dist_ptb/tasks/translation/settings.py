@@ -1,12 +1,12 @@
 """The translator's settings."""
 
-import numpy as np
-
+from dist_ptb.settings.by_size import interpolated
 from dist_ptb.settings.declaration import setting
 from dist_ptb.settings.recurrent import LEGACY_TEXT, MAX_VOCABULARY, TOKENS, RecurrentSettings
 
-# Epochs and dropout, by training pairs. Only the row for Multi30k's size has been measured.
-_ROWS = {640: (60, 0.2), 5000: (12, 0.25), 29_000: (9, 0.25), 300_000: (5, 0.2)}
+# By training pairs. Only Multi30k's size, 29,000, has been measured.
+_EPOCHS: dict[float, float] = {640: 60, 5000: 12, 29_000: 9, 300_000: 5}
+_DROPOUT: dict[float, float] = {640: 0.2, 5000: 0.25, 29_000: 0.25, 300_000: 0.2}
 
 
 class TranslationSettings(RecurrentSettings):
@@ -30,7 +30,5 @@ class TranslationSettings(RecurrentSettings):
             self.tokens = "subword"
 
     def fit_to_corpus(self, pairs: int) -> None:
-        """Between two rows, each setting moves in step with the logarithm of the count."""
-        columns = zip(*_ROWS.values(), strict=True)
-        epochs, dropout = (float(np.interp(np.log(pairs), np.log(list(_ROWS)), column)) for column in columns)
+        epochs, dropout = interpolated(_EPOCHS, pairs), interpolated(_DROPOUT, pairs)
         self.default_to(epochs=float(round(epochs)), dropout=round(dropout, 2))

@@ -24,7 +24,7 @@ class View(NamedTuple):
 class SeriesWindows:
     def __init__(self, series: list[np.ndarray], season: int, horizon: int, window: int) -> None:
         self.season, self.horizon, self.window = season, horizon, window
-        self.block = _block(season)
+        self.block = block_length(season)
         self.lengths = np.array([len(values) for values in series])
         self._starts = np.cumsum(self.lengths) - self.lengths
         self._observed = np.concatenate(series)
@@ -84,10 +84,10 @@ class SeriesWindows:
 
 
 def feature_count(season: int) -> int:
-    return min(_BLOCKS * _block(season), _MAX_LAGS) + _BLOCKS + _SUMMARIES
+    return min(_BLOCKS * block_length(season), _MAX_LAGS) + _BLOCKS + _SUMMARIES
 
 
-def _block(season: int) -> int:
+def block_length(season: int) -> int:
     return -(-_MIN_BLOCK // max(season, 1)) * season
 
 
