@@ -185,7 +185,8 @@ def captured(train: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
     with torch.cuda.graph(graph):
         loss = train()
 
-    def replay() -> torch.Tensor:
+    # The graph holds only addresses, so this keeps `train`, and with it the tensors at those addresses.
+    def replay(_train: Any = train) -> torch.Tensor:
         graph.replay()
         return loss
 
