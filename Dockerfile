@@ -17,9 +17,9 @@ ARG VARIANT=cpu
 COPY pyproject.toml /
 RUN python -c 'import sys, tomllib; \
 project = tomllib.load(open("/pyproject.toml", "rb"))["project"]; \
-extras = {"cpu": [], "gpu": project["optional-dependencies"]["gpu"]}; \
-sys.argv[1] in extras or sys.exit("VARIANT must be cpu or gpu"); \
-print(*project["dependencies"], *extras[sys.argv[1]], sep="\n")' "$VARIANT" > /requirements.txt
+extras = project["optional-dependencies"] | {"cpu": []}; \
+sys.argv[1] in ("cpu", "gpu") or sys.exit("VARIANT must be cpu or gpu"); \
+print(*project["dependencies"], *extras[sys.argv[1]], *extras["s3"], *extras["gs"], sep="\n")' "$VARIANT" > /requirements.txt
 
 FROM python AS wheel
 COPY . /source

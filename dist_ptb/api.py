@@ -14,7 +14,7 @@ from dist_ptb.errors import UserError
 from dist_ptb.nn.cell import Cell
 from dist_ptb.settings.declaration import setting
 from dist_ptb.settings.trainer import ProcessSettings, Settings
-from dist_ptb.store.run import Run
+from dist_ptb.store.exported import open_model
 from dist_ptb.system.runtime import import_tensorflow, prepare_environment, start_tensorflow
 from dist_ptb.tasks import listing
 from dist_ptb.tasks.base import Loss, Outcome, Shard, Task
@@ -24,7 +24,7 @@ from dist_ptb.training.request import Request, settings_of
 __all__ = ["Cell", "Loss", "Outcome", "Settings", "Shard", "Task", "check", "fit", "load", "setting", "start", "train"]
 
 with suppress(UserError):  # Training reports a launcher's faults.
-    prepare_environment(find_launcher().local_size)
+    prepare_environment(find_launcher().threads() if find_launcher().local_size > 1 else 0)
 
 OnValidation = Callable[[dict[str, Any]], Any] | None
 
@@ -80,14 +80,14 @@ def start(**settings: Any) -> int:
 
 
 def load(run: str | Path, task: Any = None, *, cell: Any = None, model: Any = None) -> Any:
-    """The best checkpoint of a run, as a `LanguageModel`, a `Translator`, a `Forecaster` or what its task makes.
+    """A run's best checkpoint, or an export, as a `LanguageModel`, `Translator`, `Forecaster` or what its task makes.
 
     A run never imports code, so give the `task` or `cell` if it is your own. With `task`, a run of any other is
     refused. A Keras `model` is given the run's weights, and returned.
     """
-    opened = Run(run)
+    opened = open_model(run)
     task, settings = settings_of(opened, "keras" if model is not None else task, cell)
-    best = opened.checkpoints.best()
+    best = opened.best()
     start_tensorflow()
     if model is None:
         return listing.task_class(task).load(opened, settings, best)

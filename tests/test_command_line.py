@@ -40,11 +40,10 @@ def test_help_does_not_import_tensorflow(name):
         ("train --task=nothing", "MODULE:NAME"),
         ("train --task=absent:Task", "Cannot import"),
         ("train --cell=os:getcwd", "not an api.Cell"),
-        ("train --save_path=s3://bucket/run", "s3:// is not supported"),
+        ("train --save_path=hdfs://host/run", "hdfs:// URL is not supported"),
         ("train --data_path=https://host/text", "URL"),
-        ("train --init_from=gs://bucket/run", "URL"),
-        ("export run gs://bucket/model", "gs:// is not supported"),
-        ("evaluate s3://bucket/run", "URL"),
+        ("train --init_from=s3://key:secret@bucket/run", "as s3://BUCKET/PATH, and any credentials"),
+        ("export run az://bucket/model", "az:// URL is not supported"),
         ("score", "Missing argument"),
         ("score missing", "not a whole run folder"),
     ],
@@ -97,14 +96,16 @@ assert tf.keras.layers.Dense(3)(tf.ones((1, 2))).shape == (1, 3)
 
 def test_launchers():
     assert find_launcher({"SLURM_NTASKS": "4"}) == Launcher()  # A lone batch script
-    for variable in "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS":
-        with pytest.raises(UserError, match="horovodrun"):
-            find_launcher({variable: "4"})
+    for variables in {"PMI_SIZE": "4"}, {"HOROVOD_RANK": "0", "HOROVOD_ELASTIC": "1"}:
+        with pytest.raises(UserError, match="dist-ptb horovodrun"):
+            find_launcher(variables)
     addresses = ["a:1", "b:1", "b:2"]
     launch = find_launcher({"TF_CONFIG": tf_config(addresses, 2), "SLURM_STEP_NUM_TASKS": "3"})
     assert launch == TfConfig(2, 3, 1, 2, tuple(addresses))
-    with_chief = {"cluster": {"worker": ["b:1"], "chief": ["a:1"]}, "task": {"type": "worker", "index": 0}}
-    assert find_launcher({"TF_CONFIG": json.dumps(with_chief)}).rank == 1
+    for first in "chief", "master":
+        for kind, rank in (first, 0), ("worker", 1):
+            config = {"cluster": {"worker": ["b:1"], first: ["a:1"]}, "task": {"type": kind, "index": 0}}
+            assert find_launcher({"TF_CONFIG": json.dumps(config)}).rank == rank
     for broken in "{", "[1]", tf_config(addresses, 3), tf_config(["a"], 0), tf_config(["a:1", "a:1"], 0):
         with pytest.raises(UserError, match="TF_CONFIG"):
             find_launcher({"TF_CONFIG": broken})

@@ -64,7 +64,7 @@ def test_the_scripts_pass_shellcheck():
     subprocess.run([shellcheck, "--external-sources", *scripts], cwd=REPOSITORY, check=True)
 
 
-@pytest.mark.parametrize("script", ["cpu.sh", "gpu.sh", "kubernetes.sh"])
+@pytest.mark.parametrize("script", ["cpu.sh", "gpu.sh", "kubernetes.sh", "slurm.sh"])
 def test_help_works_through_a_link(launch, tmp_path, script):
     (tmp_path / "a link").symlink_to(REPOSITORY / "launch" / script)
     done = launch(tmp_path / "a link", "--help")
@@ -93,12 +93,26 @@ def test_help_works_through_a_link(launch, tmp_path, script):
         (["kubernetes.sh", "--print", "--source=a\n--epochs=1"], "cannot hold"),
         (["kubernetes.sh", "--print", "--source", "#a"], "cannot hold"),
         (["kubernetes.sh", "--print", "--follow"], "choose one"),
+        (["kubernetes.sh", "--print", "--save_path=s3://key:secret@bucket/run"], "unless it is s3://BUCKET/PATH"),
+        (["slurm.sh", "--print", "--nodes=4-2"], "smaller number first"),
+        (["slurm.sh", "--print", "--gpus=4", "--workers=3"], "cannot share"),
+        (["slurm.sh", "--print", "--time=0:02:00"], "at least 5 minutes"),
+        (["slurm.sh", "--print", "--partition=a\nreboot"], "plain name"),
     ],
 )
 def test_a_mistake_gets_one_line(launch, command, words):
     done = launch(*command, gpus=2)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert words in done.stderr
+
+
+def test_the_slurm_script_passes_flags_intact(launch, tmp_path):
+    script = launch("slurm.sh", "--print", "--nodes", "2", "--gpus=4", "--time=1:00:00", *AWKWARD).stdout
+    assert {"#SBATCH --nodes=2", "#SBATCH --gres=gpu:4", "#SBATCH --time=1:00:00"} <= set(script.splitlines())
+    executable(tmp_path / "srun", '#!/bin/sh\nprintf "%s\\n" "$@"')
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    words = subprocess.check_output(["bash", "-c", script], env=variables, text=True).splitlines()
+    assert words[words.index("dist_ptb.train") + 1 :] == ["--save_path=runs/slurm-7", "--require_gpu", *AWKWARD]
 
 
 def test_a_missing_environment_gets_one_line(launch):

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from dist_ptb.commands import pod
+from dist_ptb.distributed.launchers import find_launcher
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 needs_kubectl = pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl")
@@ -145,3 +146,36 @@ def test_flags_stay_text():
     flags = ["--data_path", "/data/dist-ptb: 'é' \"b\" #c", "--source=$(id) `id` *&\\", "---"]
     objects = printed("--name=a", *flags)
     assert objects["ConfigMap", "dist-ptb-a"]["data"] == {"flags": "".join(f"{flag}\n" for flag in flags)}
+
+
+@needs_kubectl
+def test_a_run_in_a_store_needs_no_claim():
+    objects = printed(
+        "--save_path=s3://dist-ptb/run", "--secret=keys", "--runtime_class=nvidia", "--name=a", "--gpus=1"
+    )
+    assert "PersistentVolumeClaim" not in {kind for kind, _ in objects}
+    for job in jobs(objects):
+        assert not claims(job) and pod_spec(job)["runtimeClassName"] == "nvidia"
+        assert {mount["name"] for mount in trainer(job)["volumeMounts"]} == {
+            v["name"] for v in pod_spec(job)["volumes"]
+        }
+        assert trainer(job)["envFrom"] == [{"secretRef": {"name": "keys"}}]
+        assert [word for word in trainer(job)["args"] if "save_path" in word] == ["--save_path=s3://dist-ptb/run"]
+
+
+def test_the_kubeflow_manifest_fits_the_operators_schema():
+    """The operator's own package has a model for each type in its OpenAPI schema. A model drops unknown fields."""
+    from kubeflow_trainer_api import models
+
+    def fits(model, manifest):
+        return model.from_dict(manifest).to_dict() == manifest
+
+    objects = index((REPOSITORY / "k8s/kubeflow/trainjob.yaml").read_text())
+    runtime, job = objects["TrainingRuntime", "dist-ptb"], objects["TrainJob", "ptb"]
+    assert fits(models.TrainerV1alpha1TrainingRuntime, runtime) and fits(models.TrainerV1alpha1TrainJob, job)
+    job["spec"]["trainer"]["nodes"] = 2
+    assert not fits(models.TrainerV1alpha1TrainJob, job)
+
+    variables = {"PET_NNODES": "2", "PET_NODE_RANK": "1", "PET_MASTER_ADDR": "a-b-node-0-0.a-b", "PET_MASTER_PORT": "9"}
+    launcher = find_launcher(variables)
+    assert (launcher.rank, launcher.addresses()) == (1, ("a-b-node-0-0.a-b:9", "a-b-node-0-1.a-b:9"))

@@ -11,7 +11,7 @@ from typing import Any
 
 from dist_ptb.commands import cli
 from dist_ptb.errors import UserError
-from dist_ptb.store.run import Run
+from dist_ptb.store.exported import open_model
 from dist_ptb.tasks.forecast.settings import READING, ForecastSettings
 
 _OPTIONS: dict[str, cli.Options] = {
@@ -32,7 +32,7 @@ def main() -> None:
     (run, *files), flags = cli.parse(
         __doc__, range(1, 4), json=(False, "Print one JSON object."), encoding=cli.ENCODING, cell=cli.CELL, **options
     )
-    task, given = Run(run).record["task"], cli.given(flags, ("encoding", *options))
+    task, given = open_model(run).record["task"], cli.given(flags, ("encoding", *options))
     if task not in _OPTIONS:
         raise UserError(f"{run} is a {task} run, and this needs --task={' or '.join(_OPTIONS)}.")
     if foreign := given.keys() - {"encoding", *_OPTIONS[task]}:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,26 @@ class Group:
                 stop_if_voted(votes)
             if not votes["busy"]:
                 return future.result()
+
+    def in_step(self, work: Callable[[Callable[[bytes], list[bytes]]], Result]) -> Result:
+        """Like `together`, for work that is given `gather_bytes`, and that calls it equally often on every worker."""
+        requests: SimpleQueue[bytes | None] = SimpleQueue()
+        answers: SimpleQueue[list[bytes]] = SimpleQueue()
+
+        def gather(content: bytes) -> list[bytes]:
+            requests.put(content)  # Only the main thread may exchange, since it is sending heartbeats.
+            return answers.get()
+
+        def next_request() -> bytes | None:
+            if (content := requests.get()) is None:
+                future.result()
+            return content
+
+        future = in_background(lambda: work(gather))
+        future.add_done_callback(lambda _: requests.put(None))
+        while (content := self.together(next_request)) is not None:
+            answers.put(self.gather_bytes(content))
+        return future.result()
 
     def on_chief(self, work: Callable[[], Result], interruptible: bool = True) -> Result | None:
         return self.together(lambda: work() if self.is_chief else None, interruptible)

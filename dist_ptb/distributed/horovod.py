@@ -10,8 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from dist_ptb.distributed.addresses import is_loopback
 from dist_ptb.distributed.engine import Devices, Engine
-from dist_ptb.distributed.launchers import Launcher, is_loopback
+from dist_ptb.distributed.launchers import Launcher
 from dist_ptb.errors import no_horovod
 from dist_ptb.nn.compiled import compiled, wide
 

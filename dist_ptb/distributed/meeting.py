@@ -9,7 +9,7 @@ import socket
 import time
 from contextlib import suppress
 
-from dist_ptb.distributed.launchers import endpoint, is_loopback
+from dist_ptb.distributed.addresses import endpoint, is_loopback, joined_address, listening
 from dist_ptb.errors import Failure
 
 _PAUSE_SECONDS = 0.1
@@ -24,7 +24,10 @@ class Meeting:
         self._timeout, self._deadline = timeout, time.monotonic() + timeout
         self.is_on_loopback = all(is_loopback(endpoint(address)[0]) for address in addresses)
         host, self.port = endpoint(addresses[rank])
-        self.listener = _listening(host if self.is_on_loopback else "", self.port)
+        try:
+            self.listener = listening(host if self.is_on_loopback else "", self.port)
+        except (OSError, OverflowError) as error:
+            raise Failure(f"Cannot listen on port {self.port}: {error}") from None
 
     def __enter__(self) -> "Meeting":
         return self
@@ -47,8 +50,7 @@ class Meeting:
                 addresses.append(f"127.0.0.1:{self.port}")
                 continue
             with self.reach(rank) as connection:
-                host, port = connection.getpeername()[:2]
-            addresses.append(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+                addresses.append(joined_address(*connection.getpeername()[:2]))
         return addresses
 
     def reach(self, rank: int) -> socket.socket:
@@ -100,15 +102,6 @@ class Meeting:
 
     def _connect(self, rank: int) -> socket.socket:
         return socket.create_connection(endpoint(self._addresses[rank]), _ANSWER_SECONDS)
-
-
-def _listening(host: str, port: int) -> socket.socket:
-    both = not host and socket.has_dualstack_ipv6()
-    try:
-        family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=4096, dualstack_ipv6=both)
-    except (OSError, OverflowError) as error:
-        raise Failure(f"Cannot listen on port {port}: {error}") from None
 
 
 def tell(connection: socket.socket, rank: int) -> None:

@@ -42,8 +42,8 @@ def join(settings: ProcessSettings, launcher: Launcher, threads: int) -> Engine:
 
 def _join_workers(settings: ProcessSettings, launcher: Launcher, devices: Devices, is_late: bool) -> Engine:
     name = launcher.engines[0] if settings.strategy == "auto" else settings.strategy
-    if name == "horovod" and settings.strategy == "auto" and devices.plan.collective_ops and not horovod.has_nccl():
-        name = "multi_worker"  # Horovod would copy every gradient through host memory.
+    if settings.strategy == "auto" and devices.plan.collective_ops and not (name == "horovod" and horovod.has_nccl()):
+        name = "multi_worker"  # The others would copy every gradient through host memory.
     if name == "horovod" and len(devices.names) > 1:
         raise UserError("Horovod runs one replica a worker. Raise -np, or use --strategy=multi_worker.")
     remark = _reason_for_ring(name, settings, launcher, devices, is_late)

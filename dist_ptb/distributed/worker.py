@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from dist_ptb.distributed.launchers import Launcher
 from dist_ptb.distributed.signals import Signals
 from dist_ptb.settings.trainer import ProcessSettings
-from dist_ptb.system.resources import usable_cores
 from dist_ptb.system.runtime import keep_compiled_programs, start_tensorflow
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def joined(settings: ProcessSettings, launcher: Launcher) -> Iterator[Group]:
-    threads = settings.threads or max(1, usable_cores() // launcher.local_size)
+    threads = settings.threads or launcher.threads()
     with Signals() as signals, launcher.attached(signals):
         if settings.compile_cache:
             keep_compiled_programs(settings.compile_cache)

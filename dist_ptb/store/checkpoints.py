@@ -11,6 +11,7 @@ import safetensors.numpy
 from dist_ptb.errors import UserError
 from dist_ptb.store import format_1
 from dist_ptb.system.files import PARTIAL, Folder
+from dist_ptb.system.object_store import StoreFolder
 from dist_ptb.system.streams import warn
 
 FORMAT_VERSION = 2  # Of the whole run folder
@@ -104,14 +105,13 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, folder: Folder, run_ids: set[str]) -> None:
+    def __init__(self, folder: Folder | StoreFolder, run_ids: set[str]) -> None:
         """`run_ids` are the identities that this run's own checkpoints carry."""
         self.folder, self.run_ids = folder, run_ids
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Keeps the last `keep` checkpoints and the best."""
         progress = checkpoint.progress
-        self.folder.make_subfolder(SUBFOLDER)
         self.folder.write(_name(progress.step), checkpoint.to_bytes())
         steps = self.steps()
         kept = [step for step in steps if step <= progress.step][:keep]

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from dist_ptb.errors import UserError
 from dist_ptb.store import format_1
-from dist_ptb.store.checkpoints import FORMAT_VERSION, Checkpoints
+from dist_ptb.store.checkpoints import FORMAT_VERSION, Checkpoint, Checkpoints
 from dist_ptb.system.files import LASTING_ERRORS, PARTIAL, Folder, pinned
+from dist_ptb.system.object_store import StoreFolder, Url
 
 Parsed = TypeVar("Parsed")
 LOCK = ".lock"
@@ -22,18 +23,25 @@ BOOKKEEPING = (  # What config.json holds besides the task and its settings
 _RECORD_TYPES = {"task": str, "fingerprint": str, "run_id": str, "facts": dict, "files": dict, "epochs": (int, float)}
 
 
+def open_folder(given: str | Path) -> Folder | StoreFolder:
+    path = pinned(given)
+    try:
+        return StoreFolder(path) if isinstance(path, Url) else Folder(path)
+    except OSError as error:
+        raise UserError(f"{given} is not a whole run folder: {error.strerror}.") from None
+
+
 class Run:
-    def __init__(self, path: str | Path | Folder) -> None:
-        try:
-            self.folder = path if isinstance(path, Folder) else Folder(pinned(path))
-        except OSError as error:
-            raise UserError(f"{path} is not a whole run folder: {error.strerror}.") from None
+    record_file = "config.json"
+
+    def __init__(self, path: str | Path | Folder | StoreFolder) -> None:
+        self.folder = path if isinstance(path, Folder | StoreFolder) else open_folder(path)
         self.record: dict[str, Any] = {"files": {}}
-        self.record = self._upgraded(self.parse("config.json", _json_object))
+        self.record = self._upgraded(self.parse(self.record_file, _json_object))
         self.checkpoints = Checkpoints(self.folder, run_ids(self.record))
 
     @classmethod
-    def find(cls, folder: Folder) -> "Run | None":
+    def find(cls, folder: Folder | StoreFolder) -> "Run | None":
         """None if the folder is empty."""
         names = set(folder.names())
         if names <= _NOT_CONTENT:
@@ -43,8 +51,11 @@ class Run:
         return cls(folder)
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Path | Url:
         return self.folder.path
+
+    def best(self) -> Checkpoint:
+        return self.checkpoints.best()
 
     def read(self, name: str) -> bytes:
         try:
@@ -80,13 +91,15 @@ class Run:
 
     def _upgraded(self, record: dict[str, Any]) -> dict[str, Any]:
         if "format_version" not in record or "fingerprint" not in record:
-            raise UserError(f"{self.path} is not a run folder: its config.json is damaged, or another program's.")
+            raise UserError(
+                f"{self.path} is not a run folder: its {self.record_file} is damaged, or another program's."
+            )
         if record["format_version"] not in (1, FORMAT_VERSION):
             raise UserError(f"{self.path} has format {record['format_version']}. Upgrade dist_ptb to read it.")
         record = format_1.upgraded_record(record) if record["format_version"] == 1 else record
         for name, kind in _RECORD_TYPES.items():
             if not isinstance(record.get(name), kind):  # type: ignore[arg-type]
-                raise self.damaged("config.json", f"{name} is missing or malformed")
+                raise self.damaged(self.record_file, f"{name} is missing or malformed")
         return record
 
 

@@ -6,7 +6,7 @@ import platform
 import secrets
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,7 +17,9 @@ from dist_ptb.errors import TemporaryFailure, UserError
 from dist_ptb.store import metrics
 from dist_ptb.store.checkpoints import FORMAT_VERSION, SUBFOLDER, Checkpoint, Checkpoints
 from dist_ptb.store.run import LOCK, Run, checksum, run_ids
+from dist_ptb.store.uploader import Uploader
 from dist_ptb.system.files import LASTING_ERRORS, Folder, mode_within, pinned
+from dist_ptb.system.object_store import Url
 from dist_ptb.system.threads import Result
 
 RETRY_PAUSES = (0.2, 1, 2, 4)  # Seconds
@@ -25,17 +27,24 @@ _LOCK_SECONDS = 6  # Long enough for the workers of a stopped launcher to save a
 
 
 class RunWriter:
-    def __init__(self, save_path: str, expected: dict[str, Any] | None, sources: Iterable[Path]) -> None:
+    def __init__(self, save_path: str, expected: dict[str, Any] | None, sources: Iterable[Path | Url]) -> None:
         """Locks the folder. `expected` is the record that it was seen to hold, and `sources` are the data's files."""
-        self._path = pinned(save_path) if save_path else Path("runs")
+        target = self._target = pinned(save_path) if save_path else Path("runs")
+        self.uploader = self._retrying(lambda: Uploader(target)) if isinstance(target, Url) else None
         self.record: dict[str, Any] = {}
         self.metrics: metrics.Metrics | None = None
         if not save_path:
-            self._path = self._retrying(lambda: _new_folder(self._path))
-        self._retrying(lambda: self._path.mkdir(parents=True, exist_ok=True))
-        self.folder = self._retrying(lambda: Folder(self._path))
-        self.folder.mode = self._retrying(lambda: mode_within([*sources, self._path / "config.json"], self._path))
+            self._target = self._retrying(lambda: _new_folder(Path(target)))
+        path = self.uploader.copy if self.uploader else Path(self._target)
+        self._retrying(lambda: path.mkdir(parents=True, exist_ok=True))
+        self.folder = self._retrying(lambda: Folder(path))
+        self.folder.mode = self._retrying(lambda: mode_within([*sources, path / "config.json"], path))
         self._lock = self._retrying(self._locked)
+        if self.uploader:
+            with ExitStack() as on_failure:
+                on_failure.callback(self._lock.close)
+                self._retrying(self.uploader.open)
+                on_failure.pop_all()
         found = self._retrying(lambda: Run.find(self.folder))
         self._earlier = found.record if found else {}
         if self._earlier.get("run_id") != (expected or {}).get("run_id"):
@@ -49,8 +58,8 @@ class RunWriter:
         self.checkpoints = Checkpoints(self.folder, run_ids(identity))
 
     @property
-    def path(self) -> Path:
-        return self.folder.path
+    def path(self) -> Path | Url:
+        return self.uploader.store.path if self.uploader else self.folder.path
 
     def checkpoint_to_resume(self, is_retry: bool) -> Checkpoint | None:
         """A retry of a run that failed goes back to before its trouble began."""
@@ -73,18 +82,32 @@ class RunWriter:
                 self.folder.restrict(name)
 
         self._retrying(tidy)
+        if self.uploader:
+            self.uploader.remove_discarded()
         self.write({"config.json": as_json(self.record), **files})
         self.metrics = self._retrying(lambda: metrics.Metrics(self.folder, step))
 
     def write(self, files: dict[str, bytes]) -> None:
         for name, content in files.items():
             self._retrying(lambda: self.folder.write(name, content))  # noqa: B023
+        self._upload()
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         checkpoint.run_id = self.record["run_id"]
         if self.metrics:
             self._retrying(self.metrics.sync)
+        self._retrying(lambda: self.folder.make_subfolder(SUBFOLDER))
         self._retrying(lambda: self.checkpoints.save(checkpoint, keep))
+        self._upload()
+
+    def finish_uploads(self, patience: float) -> None:
+        """Waits until the store has everything, or has been failing for `patience` seconds."""
+        self._upload()
+        if self.uploader and not self.uploader.wait(patience):
+            raise TemporaryFailure(
+                f"{self.path} lacks the latest work, which is kept in {self.uploader.copy} on rank 0's host. "
+                "The next start there sends it."
+            )
 
     def best(self) -> Checkpoint:
         return self._retrying(self.checkpoints.best)
@@ -103,7 +126,13 @@ class RunWriter:
     def close(self) -> None:
         if self.metrics:
             self.metrics.close()
+        if self.uploader:
+            self.uploader.close()
         self._lock.close()
+
+    def _upload(self) -> None:
+        if self.uploader:
+            self._retrying(self.uploader.submit)
 
     def _locked(self) -> BinaryIO:
         file, deadline = self.folder.open(LOCK, "ab"), time.monotonic() + _LOCK_SECONDS
@@ -116,7 +145,7 @@ class RunWriter:
         raise UserError(f"Another job is writing to {self.path}. Wait for it, or stop it.")
 
     def _retrying(self, work: Callable[[], Result]) -> Result:
-        return retrying(work, f"Cannot write to the run folder {self._path}")
+        return retrying(work, f"Cannot write to the run folder {self._target}")
 
 
 def retrying(work: Callable[[], Result], problem: str) -> Result:

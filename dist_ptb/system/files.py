@@ -1,8 +1,8 @@
 """Folders whose files are never seen half-written, even after a power cut, and paths that stay put."""
 
 import errno
+import hashlib
 import os
-import re
 import stat
 import weakref
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dist_ptb.errors import UserError
+from dist_ptb.system.object_store import StoreFolder, Url
 
 PARTIAL = ".partial"
 PRIVATE = 0o600
@@ -19,28 +20,51 @@ LASTING_ERRORS = {
     *(errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP),
 }
-_URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # `Path` turns two slashes into one.
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
-    if url := _URL.match(os.fspath(path)):
-        raise UserError(f"{path} is a URL, and {url[1]}:// is not supported. Give a path on this machine.")
+    if url := Url.of(path):
+        raise UserError(f"{url} is a URL, which is not supported here. Give a path on this machine.")
     return Path(path).expanduser()
 
 
-def pinned(path: str | Path) -> Path:
+def location(path: str | os.PathLike[str]) -> Path | Url:
+    return Url.of(path) or local_path(path)
+
+
+def absolute(path: str) -> str:
+    return str(Url.of(path) or os.path.abspath(local_path(path)))
+
+
+def cache_folder(kind: str = "", url: str = "") -> Path:
+    """The user's private cache, or the folder in it for what is kept of one URL."""
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dist_ptb"
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not kind:
+        return root
+    folder = root / f"{kind}-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def pinned(given: str | Path) -> Path | Url:
     """Follows a link such as runs/latest now, since the next run to start will move it."""
-    path = local_path(path)
+    path = location(given)
     return Path(os.path.realpath(path)) if os.path.islink(path) else path
 
 
-def mode_within(sources: Iterable[Path], folder: Path) -> int:
+def mode_within(sources: Iterable[Path | Url], folder: Path) -> int:
     """The mode for files in `folder` that lets nobody read them who cannot read all of `sources`."""
     folder = folder.resolve()
     status = folder.stat()
     group = status.st_gid if status.st_mode & stat.S_ISGID else os.getegid()
     mode = 0o666
-    for source in (path.resolve() for path in sources if path.exists()):
+    for source in sources:
+        if isinstance(source, Url):  # Who else may read it is not known.
+            return PRIVATE
+        if not source.exists():
+            continue
+        source = source.resolve()
         # A closed folder above the source guards it too, unless it also guards the copy.
         guards = [(parent, stat.S_IXOTH) for parent in source.parents if not folder.is_relative_to(parent)]
         for path, for_others in [(source, stat.S_IROTH), *guards]:
@@ -51,9 +75,11 @@ def mode_within(sources: Iterable[Path], folder: Path) -> int:
     return mode
 
 
-def write_within(target: str | Path, content: bytes, sources: Iterable[Path]) -> None:
+def write_within(target: str | Path, content: bytes, sources: Iterable[Path | Url]) -> None:
     """Writes a file that the user named, no more readable than the data in it."""
-    path = local_path(target)
+    path = location(target)
+    if isinstance(path, Url):
+        return StoreFolder(path).write("", content)
     try:
         mode = mode_within(sources, path.parent)
         with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as out:

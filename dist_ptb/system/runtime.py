@@ -19,12 +19,15 @@ from dist_ptb.system.resources import processor_features, usable_cores
 from dist_ptb.system.streams import Forgiving
 
 
-def prepare_environment(local_workers: int = 1) -> None:
-    """Sets what TensorFlow reads once, as it starts. A calling program that builds a model will start it."""
+def prepare_environment(threads: int = 0) -> None:
+    """Sets what TensorFlow reads once, as it starts. A calling program that builds a model will start it.
+
+    `threads` is for a worker that shares its host.
+    """
     if "xla_cpu_prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
-    if local_workers > 1:  # Otherwise each would take all the cores, and all the memory of every GPU.
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, usable_cores() // local_workers)))
+    if threads:  # Otherwise each would take all the cores, and all the memory of every GPU.
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", os.environ["TF_NUM_INTRAOP_THREADS"])
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
@@ -34,7 +37,8 @@ def import_tensorflow() -> Any:
     """Setting TF_CPP_MIN_LOG_LEVEL=0 brings back all that it has to say."""
     # It logs harmless notes as errors. Real errors are raised as well, and fatal ones are always logged.
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
-    os.environ.setdefault("NO_GCE_CHECK", "true")
+    # TensorFlow takes any letter case. Google's Python clients take only "true", so they still find their credentials.
+    os.environ.setdefault("NO_GCE_CHECK", "True")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     prepare_environment()
     with contextlib.nullcontext() if verbose or sys.stderr is None else _held_stderr(), _quick_import():

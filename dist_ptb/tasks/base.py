@@ -17,6 +17,9 @@ from dist_ptb.errors import UserError
 from dist_ptb.settings import trainer
 from dist_ptb.store.checkpoints import Arrays, Checkpoint
 from dist_ptb.store.run import Run
+from dist_ptb.system.downloads import readable_path
+from dist_ptb.system.object_store import Url
+from dist_ptb.tasks.team import Team
 
 if TYPE_CHECKING:  # Importing `api` must not start TensorFlow.
     from dist_ptb.nn.compiled import Weights
@@ -87,7 +90,7 @@ class Task:
     measure = "loss"  # On validation data
     training_measure = "loss"
 
-    sources: tuple[Path, ...] = ()  # The files read, besides --data_path. The run is no more readable than they are.
+    sources: tuple[Path | Url, ...] = ()  # The files read, besides --data_path. The run is no more readable than they.
     reused_files: ClassVar[tuple[str, ...]] = ()  # Those of `files` that `setup` needs again on a resume
     is_pretrained = False  # If so, the initial weights are validated too.
     allowed_worsening = 0.1  # A run whose validation loss ends higher than it began by this share has failed.
@@ -125,11 +128,7 @@ class Task:
         return self.summed(weights, itertools.islice(self.validation_batches(), worker, None, workers))
 
     def summed(self, weights: Weights, batches: Iterable[Arrays]) -> Sums:
-        sums: Sums = {"loss": 0.0, "count": 0.0}
-        for batch in batches:
-            for name, value in self._traced_sums(weights, as_arrays(batch)).items():
-                sums[name] = sums.get(name, 0.0) + np.asarray(value, np.float64)
-        return sums
+        return added(self._traced_sums(weights, as_arrays(batch)) for batch in batches)
 
     def batch_sums(self, weights: Weights, rows: Weights) -> Sums:
         """The sums over one validation batch."""
@@ -144,6 +143,10 @@ class Task:
     def test(self, best: Checkpoint) -> Outcome:
         """Called once, on rank 0, when training has ended."""
         return Outcome()
+
+    def test_together(self, best: Checkpoint, team: Team) -> Outcome:
+        """In place of `test`, for one that is slow. It is called on every worker, and rank 0's outcome counts."""
+        return self.test(best)
 
     def receive(self, best: Checkpoint) -> None:
         """Called on every worker just before `train` returns, if a task overrides it."""
@@ -172,6 +175,11 @@ class Task:
         """The count of weights, and the bytes that a step on `rows` needs, known without making either."""
         return 0, 0
 
+    @cached_property
+    def data_path(self) -> Path:
+        """--data_path on this machine. What is in an object store is copied here first."""
+        return readable_path(self.settings.data_path)
+
     @property
     def total_steps(self) -> int:
         return max(1, round(self.settings.epochs * self.steps_per_epoch))
@@ -195,6 +203,14 @@ class Task:
 
     def _missing(self, method: str) -> UserError:
         return UserError(f"{type(self).__name__} needs a method `{method}`.")
+
+
+def added(parts: Iterable[Sums]) -> Sums:
+    sums: Sums = {"loss": 0.0, "count": 0.0}
+    for part in parts:
+        for name, value in part.items():
+            sums[name] = sums.get(name, 0.0) + np.asarray(value, np.float64)
+    return sums
 
 
 def as_arrays(values: Mapping[str, Any]) -> Arrays:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dist_ptb.errors import UserError
-from dist_ptb.system.files import local_path
+from dist_ptb.system.downloads import readable_path
 from dist_ptb.text import records
 from dist_ptb.text.reading import suffix_of
 from dist_ptb.text.splits import SPLITS, only_split, splits_among
@@ -36,7 +36,7 @@ class Documents:
 
 
 def find_documents(data_path: str, text_field: str = "") -> Documents:
-    path = local_path(data_path)
+    path = readable_path(data_path)
     if path.is_dir():
         return _in_folder(path, text_field)
     if path.exists() or not re.search(r"[*?[]", str(path)):

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_ptb.errors import UserError
-from dist_ptb.system.files import local_path
+from dist_ptb.system.downloads import readable_path
 
 BLOCK_BYTES = 1 << 20
 _CR_ONLY_SPAN = 1 << 20  # Characters without an LF, after which a file is taken to have none
@@ -142,7 +142,7 @@ def _open(path: Source) -> Any:
         return io.BytesIO(path.content.encode(errors="surrogatepass"))
     if str(path) == "-":
         return contextlib.nullcontext(sys.stdin.buffer)
-    path = local_path(path)
+    path = readable_path(path)
     return gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
 
 

@@ -22,7 +22,8 @@ def advice(purpose: str, request: Request, launcher: Launcher, **changes: Any) -
         return f"{purpose}: call it again with {wanted}{unwanted}."
     # In full, since the environment may not be active, as after `uv run`.
     words = [sys.executable, "-m", "dist_ptb.train", *(f"--{name}={value}" for name, value in settings.items())]
-    if has_nvidia_device() and (chosen := [f"{name}={os.environ[name]}" for name in _GPU_CHOICE if name in os.environ]):
+    chosen = [f"{name}={os.environ[name]}" for name in _GPU_CHOICE if name in os.environ]
+    if chosen and not launcher.chooses_gpus and has_nvidia_device():
         words = ["env", *chosen, *words]  # A launch script may have set them.
     if command := launcher.command(words):
         return f"{purpose}: {shlex.join(command)}"

@@ -15,7 +15,7 @@ from dist_ptb.errors import Stopped
 from dist_ptb.nn.compiled import Weights
 from dist_ptb.store.checkpoints import Checkpoint, Progress
 from dist_ptb.store.writer import RunWriter
-from dist_ptb.tasks.base import as_arrays
+from dist_ptb.tasks.base import added, as_arrays
 from dist_ptb.training import curves, schedule, snapshots, verdict
 from dist_ptb.training.console import Console
 from dist_ptb.training.stepper import Stepper, StepResult
@@ -185,10 +185,7 @@ class Loop:
             with tf.device(engine.devices.names[0]):
                 return self.task.validate(weights, engine.rank, engine.size)
 
-        sums: dict[str, Any] = {}
-        for worker_sums in self.group.gather(self.group.together(local_sums)):
-            for name, value in worker_sums.items():
-                sums[name] = sums.get(name, 0.0) + np.asarray(value)
+        sums = added(self.group.gather(self.group.together(local_sums)))
         if not sums["count"]:
             return None, {}
         if not math.isfinite(sums["loss"]):
@@ -217,7 +214,7 @@ class Loop:
 
     def _profile(self, wanted: bool) -> None:
         if self.writer and wanted and not self._is_profiling:
-            tf.profiler.experimental.start(str(self.writer.path))
+            tf.profiler.experimental.start(str(self.writer.folder.path))
         elif self.writer and self._is_profiling and not wanted:
             tf.profiler.experimental.stop()
         self._is_profiling = wanted

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from dist_ptb.errors import UserError
@@ -10,8 +11,9 @@ from dist_ptb.nn.cell import Cell
 from dist_ptb.settings.code import imported, is_reference
 from dist_ptb.settings.declaration import differences, plain
 from dist_ptb.settings.trainer import ProcessSettings, Settings
-from dist_ptb.store.run import Run
-from dist_ptb.system.files import Folder, local_path, pinned
+from dist_ptb.store.run import Run, open_folder
+from dist_ptb.system.files import absolute, location, pinned
+from dist_ptb.system.object_store import Url
 from dist_ptb.tasks import listing
 
 RETRY_SETTINGS = ("learning_rate", "max_grad_norm", "precision")  # These may change in a run that has failed.
@@ -28,7 +30,8 @@ class Stored:
 
     @classmethod
     def find(cls, save_path: str) -> "Stored | None":
-        if not (save_path and (path := pinned(save_path)).is_dir() and (run := Run.find(Folder(path)))):
+        path = pinned(save_path)
+        if not (save_path and _may_be_folder(path) and (run := Run.find(open_folder(path)))):
             return None
         return cls(str(path), run.record, run.result(), bool(run.checkpoints.steps()))
 
@@ -58,7 +61,7 @@ class Request:
             declaration = declared.get(name) or listing.settings_class(owners[0]).declared[name]
             given[name] = declaration.checked(name, given[name])
         for name in "data_path", "save_path":
-            local_path(given.get(name, ""))
+            location(given.get(name, ""))
         if given.get("init_from"):  # The command that resumes must name this run, not whichever is latest by then.
             given["init_from"] = str(pinned(given["init_from"]))
         return cls(given, data, on_validation)
@@ -159,9 +162,14 @@ def _cell(value: Any) -> Any:
 def _is_another_parent(path: str, record: dict[str, Any]) -> bool:
     """The parent may have been moved, trained further or deleted, since the run no longer needs it."""
     parent_id = record["facts"].get("parent_id")
-    if not parent_id or os.path.abspath(path) == record["init_from"] or not os.path.isdir(path):
+    if not parent_id or absolute(path) == record["init_from"] or not _may_be_folder(location(path)):
         return False
-    return bool(Run(path).record["run_id"] != parent_id)
+    parent = Run.find(open_folder(path))
+    return bool(parent and parent.record["run_id"] != parent_id)
+
+
+def _may_be_folder(path: Path | Url) -> bool:
+    return isinstance(path, Url) or path.is_dir()
 
 
 def _foreign(name: str, task: Any) -> UserError:

@@ -1,6 +1,5 @@
 """A run from start to end on one worker: read the folder, agree, restore, train, test."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,15 +16,19 @@ from dist_ptb.settings.declaration import plain
 from dist_ptb.store.checkpoints import Checkpoint, Progress
 from dist_ptb.store.run import Run
 from dist_ptb.store.writer import RunWriter, as_json, retrying
-from dist_ptb.system.files import local_path
+from dist_ptb.system.files import absolute, location
 from dist_ptb.tasks import listing
-from dist_ptb.tasks.base import Task
+from dist_ptb.tasks.base import Outcome, Task
+from dist_ptb.tasks.team import Team
 from dist_ptb.training import assembly, curves, header, snapshots, verdict
 from dist_ptb.training.advice import advice, finished_message
 from dist_ptb.training.console import Console
 from dist_ptb.training.loop import Loop, describe
 from dist_ptb.training.request import Request, Stored
 from dist_ptb.training.stepper import Stepper
+
+# Seconds for which a job that is over waits for a store that is down: at its end, and when it is stopped or fails
+_STORE_PATIENCE, _HURRIED_PATIENCE = 3600, 10
 
 
 class Session:
@@ -42,6 +45,7 @@ class Session:
         """Returns what result.json holds, or only the steps after --max_steps, and the run folder."""
         group, request = self.group, self.request
         stored = self._stored()
+        self.launcher.require_run_folder(request.process.save_path, holds_run=bool(stored))
         settings = group.together(lambda: request.settings(stored))
         result = stored.result if stored and not request.extends(stored) else None
         has_data_to_compare = any(group.gather(request.data is not None or "data_path" in request.given))
@@ -100,7 +104,7 @@ class Session:
     def _open_folder(self, stored: Stored | None, stepper: Stepper, fingerprint: str) -> Progress:
         """Nothing in it changes until its checkpoint is known to fit."""
         group, task, settings = self.group, self.task, self.task.settings
-        sources = [*task.sources, *([local_path(settings.data_path)] if settings.data_path else [])]
+        sources = [*task.sources, *([location(settings.data_path)] if settings.data_path else [])]
         self.writer = group.on_chief(lambda: RunWriter(settings.save_path, stored.record if stored else None, sources))
         self.folder = group.chiefs(lambda: str(self._writer.path))
 
@@ -114,7 +118,7 @@ class Session:
         values = settings.as_json()
         for name in "data_path", "init_from":  # So that the run resumes from any working folder
             if values.get(name):
-                values[name] = os.path.abspath(local_path(values[name]))
+                values[name] = absolute(values[name])
         record = {
             "task": plain(imported("task", self.request.task(stored))),
             **values,
@@ -150,30 +154,53 @@ class Session:
         if loop.run():
             if note := loop.judge():
                 self.console.say(note)
-            result = self.group.chiefs(lambda: self._finish(progress, note))
+            started, tested = time.monotonic(), self._test()
+            result = self.group.chiefs(lambda: self._finish(progress, tested, note, started))
+            self._finish_uploads(_STORE_PATIENCE, interruptible=True)
             self.console.say(result["summary"])
         else:
             result = {"steps": progress.step}
+            self._finish_uploads(_STORE_PATIENCE, interruptible=True)
             go_on = self._advice("To go on", max_steps=None)
             self.console.say(f"Saved at step {progress.step}, as --max_steps asks. {go_on}")
-        self._hand_back(lambda: self._writer.best())
+        self._hand_back(self._writer_best)
         self.folder = self.group.chiefs(lambda: str(self._writer.path), interruptible=False)
         return dict(result)
 
-    def _finish(self, progress: Progress, note: str) -> dict[str, Any]:
-        started, task, best = time.monotonic(), self.task, self._writer.best()
-        with tf.device(self.group.engine.devices.names[0]):
-            outcome = task.test(best)
+    def _test(self) -> tuple[Outcome, int]:
+        """On rank 0: the outcome, and the step of the checkpoint that gave it."""
+        group, task, engine = self.group, self.task, self.group.engine
+        is_shared = type(task).test_together is not Task.test_together
+        best = group.on_chief(self._writer_best)
+        if is_shared:
+            best = group.from_chief(best, _bytes_without_slots, Checkpoint.from_bytes)
+
+        def test(gather: Callable[[bytes], list[bytes]]) -> tuple[Outcome, int]:
+            if best is None:
+                return Outcome(), 0
+            with tf.device(engine.devices.names[0]):
+                return task.test_together(best, Team(engine.rank, engine.size, gather)), best.progress.step
+
+        return group.in_step(test)
+
+    def _writer_best(self) -> Checkpoint:
+        return self._writer.best()
+
+    def _finish_uploads(self, patience: float, interruptible: bool = False) -> None:
+        self.group.on_chief(lambda: self._writer.finish_uploads(patience), interruptible)
+
+    def _finish(self, progress: Progress, tested: tuple[Outcome, int], note: str, started: float) -> dict[str, Any]:
+        task, (outcome, best_step) = self.task, tested
         curves.draw(task, progress, self._writer)
-        is_the_best = progress.best and progress.best[0] == best.progress.step  # Unless that one was damaged
+        is_the_best = progress.best and progress.best[0] == best_step  # Unless that one was damaged
         measures = progress.best_measures if is_the_best else {}
-        if (loss := dict(progress.validations).get(best.progress.step)) is not None:
+        if (loss := dict(progress.validations).get(best_step)) is not None:
             measures = {task.measure: task.measured(loss)} | measures
         recent = f"training {task.training_measure} {task.measured(progress.recent_loss or 0):.5g}"
         result = {
             "steps": progress.step,
             "seconds": round(progress.seconds + time.monotonic() - started, 2),
-            "best_step": best.progress.step,
+            "best_step": best_step,
             **{f"valid_{name}": value for name, value in measures.items()},
             **outcome.measures,
             **({"note": note} if note else {}),
@@ -196,13 +223,21 @@ class Session:
         try:
             yield
         except Stopped as stop:
+            try:
+                self._finish_uploads(_HURRIED_PATIENCE)
+            except TemporaryFailure as failure:
+                raise type(failure)(f"Stopped at step {progress.step}. {failure} {self._advice('To resume')}") from None
             message = f"Stopped and saved at step {progress.step}. {self._advice('To resume')}"
             raise Stopped(stop.signal_number, message) from None
         except TemporaryFailure as failure:
+            if self.writer and self.writer.uploader:  # Alone, since the others may be lost
+                self.writer.uploader.wait(_HURRIED_PATIENCE)
             raise type(failure)(f"{failure} {self._advice('To resume')}") from None
         except Diverged as failure:
             can_go_back = isinstance(failure, verdict.NotFinite)  # It is rank 0's own error that counts.
             step = self.group.chiefs(lambda: self._writer.mark_failed(can_go_back), interruptible=False)
+            with suppress(TemporaryFailure):
+                self._finish_uploads(_HURRIED_PATIENCE)
             start = f"To try again from step {step}" if step else "To start again"
             if verdict.skips_too_much(progress, is_final=True):
                 raise Diverged(f"{failure} {self._advice(f'{start} in float32', precision='float32')}") from None
@@ -234,3 +269,8 @@ class Session:
     def _writer(self) -> RunWriter:
         assert self.writer, "Only rank 0 has one."
         return self.writer
+
+
+def _bytes_without_slots(checkpoint: Checkpoint) -> bytes:
+    arrays = {name: array for name, array in checkpoint.arrays.items() if not name.startswith("optimizer/")}
+    return Checkpoint(checkpoint.progress, arrays).to_bytes()

@@ -6,7 +6,7 @@ from typing import Any
 
 from dist_ptb.distributed.launchers import find_launcher
 from dist_ptb.distributed.worker import joined
-from dist_ptb.errors import Failure, PeerLost, Stopped, UserError
+from dist_ptb.errors import Failure, PeerLost, Stopped, TemporaryFailure, UserError
 from dist_ptb.system.streams import Forgiving
 from dist_ptb.training.advice import finished_message
 from dist_ptb.training.request import Request, Stored
@@ -37,7 +37,7 @@ def run(request: Request) -> dict[str, Any]:
 
 
 def _visibly_finished(request: Request) -> Stored | None:
-    with suppress(UserError, OSError):  # Rank 0 will report those to everyone.
+    with suppress(UserError, TemporaryFailure, OSError):  # Rank 0 will report those to everyone.
         stored = Stored.find(request.process.save_path)
         if stored and stored.result and not request.extends(stored) and request.settings(stored):
             return stored

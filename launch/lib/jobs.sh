@@ -21,6 +21,9 @@ job_state() {
     fi
 }
 
+# Prints the URL of the job's run, unless that is on its claim.
+stored_at() { list jobs '{..args[*]}' | sed -nE '1s|.*--save_path=([a-z0-9]+://[^ ]*).*|\1|p'; }
+
 start_job() {
     local manifests state
     manifests=$(job_manifests)
@@ -36,6 +39,10 @@ start_job() {
 obstacles() {
     list pods '{.metadata.name}: {.status.conditions[?(@.reason=="Unschedulable")].message}{..waiting.message}' \
         --field-selector status.phase=Pending | sed '/: $/d'
+    # Kubernetes replaces a pod only once it is known to have ended, which a dead node never reports.
+    list pods '{.metadata.name} {.spec.nodeName} {.status.conditions[?(@.type=="DisruptionTarget")].reason}' |
+        awk '$3 == "DeletionByTaintManager" { print $1 ": its node is out of reach. If it is really down, run: " \
+            "kubectl taint node " $2 " node.kubernetes.io/out-of-service=nodeshutdown:NoExecute" }'
 }
 
 # Ends with the last words of the last pod to fail of itself, and with 2 if they are of a user's mistake.
@@ -80,6 +87,10 @@ follow_job() {
     # Workers that came after rank 0 found the run finished cannot see its folder, and would wait in vain.
     "${kubectl[@]}" wait --for=condition=Complete --timeout=60s "job/$job-worker" >/dev/null 2>&1 ||
         "${kubectl[@]}" delete "job/$job-worker" --ignore-not-found >/dev/null
+    if [[ $(stored_at) ]]; then
+        echo "Done. The run is in $(stored_at)" >&2
+        return
+    fi
     echo "Done. To copy the run folder here: $0${name:+ --name $name}${namespace:+ --namespace $namespace} --fetch FOLDER" >&2
 }
 
@@ -87,6 +98,7 @@ follow_job() {
 fetch_run() {
     local folder=$1 claim state
     [[ ! -e $folder || -d $folder && -z $(ls -A "$folder") ]] || refuse "$folder exists: name a new folder."
+    [[ -z $(stored_at) ]] || refuse "the run is in $(stored_at), which every dist-ptb command takes as it is."
     claim=$(list persistentvolumeclaims '{.metadata.name}')
     [[ $claim ]] || refuse "there is no job $job."
     state=$(job_state)

@@ -15,6 +15,18 @@ patch_trainer() { patch_jobs '.*' "template: {spec: {containers: [{name: trainer
 
 reserve() { patch_trainer "resources: {requests: {$1: \"$2\"}, limits: {$1: \"$2\"}}"; }
 
+# shellcheck disable=SC2016  # $patch is Kustomize's.
+keep_run_in_store() {
+    local argument=/spec/template/spec/containers/0/args/3
+    echo "- target: {kind: Job}"
+    echo "  patch: '[{op: test, path: $argument, value: --save_path=/volume/run},"
+    echo "    {op: replace, path: $argument, value: \"--save_path=$save_path\"}]'"
+    patch_jobs "$job-chief" 'template: {spec: {volumes: [{name: volume, $patch: delete}],
+        containers: [{name: trainer, volumeMounts: [{mountPath: /volume, $patch: delete}]}]}}'
+    echo "- target: {kind: PersistentVolumeClaim}"
+    echo '  patch: "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: each}, $patch: delete}"'
+}
+
 kustomization() {
     if ((gpus > 0)); then echo "resources: [../gpu]"; else printf '%s\n' resources: "${@/#/- }"; fi
     [[ -z $namespace ]] || echo "namespace: \"$namespace\""
@@ -29,6 +41,9 @@ kustomization() {
     [[ -z $cpus ]] || reserve cpu "$cpus"
     [[ -z $memory ]] || reserve memory "$memory"
     ((gpus == 0)) || reserve nvidia.com/gpu "$gpus"
+    [[ -z $runtime_class ]] || patch_jobs '.*' "template: {spec: {runtimeClassName: \"$runtime_class\"}}"
+    [[ -z $secret ]] || patch_trainer "envFrom: [{secretRef: {name: \"$secret\"}}]"
+    [[ -z $save_path ]] || keep_run_in_store
     [[ -z $data_claim ]] || patch_trainer "volumeMounts: [{name: data, mountPath: /data, readOnly: true}]" \
         "volumes: [{name: data, persistentVolumeClaim: {claimName: \"$data_claim\", readOnly: true}}]"
 }

@@ -12,6 +12,7 @@ from dist_ptb.tasks.forecast.series.collection import Collection
 from dist_ptb.tasks.forecast.series.windows import SeriesWindows
 from dist_ptb.tasks.forecast.settings import ForecastSettings
 from dist_ptb.tasks.forecast.simple import Simple, simple_forecasts
+from dist_ptb.tasks.team import ALONE, Team
 
 LOW, MEDIAN, HIGH = range(3)  # The last axis of forecasts, which ends with the mean
 # Each forecast's weight before any evidence: the network's, and then those of simple.NAMES
@@ -31,8 +32,10 @@ def seen(lengths: np.ndarray, horizon: int) -> np.ndarray:
 
 
 class Method:
-    def __init__(self, settings: ForecastSettings, networks: dict[str, Network], checkpoint: Checkpoint) -> None:
-        self.settings, self.networks = settings, networks
+    def __init__(
+        self, settings: ForecastSettings, networks: dict[str, Network], checkpoint: Checkpoint, team: Team = ALONE
+    ) -> None:
+        self.settings, self.networks, self.team = settings, networks, team
         self.weights = {name: tf.constant(array) for name, array in checkpoint.weights.items()}
 
     def backtest(self, collection: Collection) -> Backtest:
@@ -40,11 +43,10 @@ class Method:
         settings, horizon = self.settings, self.settings.horizon
         known = [series.values for series in collection.series]
         past = Adjusted(collection, seen(_lengths(known), horizon), horizon, settings)
-        network = self._quantiles("backtest", past.values, horizon)
-        simple = simple_forecasts(past.values, settings.season, horizon)
+        network, simple = self._ahead("backtest", past.values, horizon)
         # The simple forecasts can be tried one horizon earlier again. The network cannot, and counts as the first.
         earlier, actual = _split(past.values, horizon)
-        tried = simple_forecasts(earlier, settings.season, horizon).medians
+        (tried,) = self.team.map(lambda own: [simple_forecasts(own, settings.season, horizon).medians], earlier)
         errors = _errors(floored(np.dstack([tried[..., :1], tried]), earlier), actual)
         earlier, actual = _split(known, horizon)
         forecasts = floored(past.restored(self._mixed(network, simple, errors, 1.0)), earlier)
@@ -55,9 +57,15 @@ class Method:
         """[series, horizon, 4]"""
         known = [series.values for series in collection.series]
         past = Adjusted(collection, _lengths(known), horizon, self.settings)
-        network = self._quantiles("final", past.values, horizon)
-        simple = simple_forecasts(past.values, self.settings.season, horizon)
+        network, simple = self._ahead("final", past.values, horizon)
         return floored(past.restored(self._mixed(network, simple, backtest.errors, widening)), known)
+
+    def _ahead(self, name: str, known: list[np.ndarray], horizon: int) -> tuple[np.ndarray, Simple]:
+        def both(own: list[np.ndarray]) -> list[np.ndarray]:
+            return [self._quantiles(name, own, horizon), *simple_forecasts(own, self.settings.season, horizon)]
+
+        network, *simple = self.team.map(both, known)
+        return network, Simple(*simple)
 
     def _mixed(self, network: np.ndarray, simple: Simple, errors: np.ndarray, widening: float) -> np.ndarray:
         median = network[..., MEDIAN]

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from dist_ptb.errors import UserError
-from dist_ptb.system.files import write_within
+from dist_ptb.system.files import location, write_within
+from dist_ptb.system.object_store import Url
 from dist_ptb.system.streams import warn
 from dist_ptb.tasks.forecast import output
 from dist_ptb.tasks.forecast.backtest import Evaluation, evaluation
@@ -19,7 +20,7 @@ from dist_ptb.tasks.forecast.settings import READING, ForecastSettings, quantile
 
 
 class Forecaster:
-    def __init__(self, method: Method, collection: Collection, widening: float, source: Path) -> None:
+    def __init__(self, method: Method, collection: Collection, widening: float, source: Path | Url) -> None:
         """`source` is the run's copy of its series. What is written of them is no more readable than that."""
         self.settings, self.collection, self.widening = method.settings, collection, widening
         self._method, self._source = method, source
@@ -62,7 +63,7 @@ class Forecaster:
             write_within(predictions, output.as_csv(found.predictions).encode(), [source])
         return found
 
-    def _read(self, file: Any, reading: dict[str, Any]) -> tuple[Collection, Path]:
+    def _read(self, file: Any, reading: dict[str, Any]) -> tuple[Collection, Path | Url]:
         if unknown := reading.keys() - set(READING):
             raise UserError(f"Unknown setting: {min(unknown)}.")
         if file is None:
@@ -73,7 +74,7 @@ class Forecaster:
         if all(seasons) and seasons[0] != seasons[1]:
             raise UserError(f"{file} has {seasons[0]} values a season, but the run trained on {seasons[1]}.")
         warn(collection.account)
-        return collection, Path(str(file))
+        return collection, location(str(file))
 
 
 def missing_inputs(collection: Collection, horizon: int) -> str:

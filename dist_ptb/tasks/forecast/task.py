@@ -26,6 +26,7 @@ from dist_ptb.tasks.forecast.series.reading import read_series
 from dist_ptb.tasks.forecast.series.table import as_table
 from dist_ptb.tasks.forecast.series.windows import SeriesWindows, feature_count, likely_season
 from dist_ptb.tasks.forecast.settings import ForecastSettings, quantile_levels
+from dist_ptb.tasks.team import Team
 from dist_ptb.text.reading import Source
 
 MIN_VALUES = 8
@@ -140,9 +141,9 @@ class ForecastTask(Task):
             count += max(int(np.isfinite(view.targets).sum()), 1)
         return {"loss": loss, "count": count}
 
-    def test(self, best: Checkpoint) -> Outcome:
+    def test_together(self, best: Checkpoint, team: Team) -> Outcome:
         settings, collection = self.settings, self.collection
-        method = Method(settings, self.networks, best)
+        method = Method(settings, self.networks, best, team)
         tried = method.backtest(collection)
         found, widening = backtest.evaluation(collection, tried, settings.season), backtest.widening(tried)
         measures, summary = found.overall | {"interval_widening": widening}, backtest.summary(found)
@@ -150,6 +151,8 @@ class ForecastTask(Task):
         if reason := missing_inputs(collection, settings.horizon):
             return Outcome(measures, f"{summary} There is no forecast yet. {reason}", files)
         final = method.forecasts(collection, settings.horizon, tried, widening)
+        if team.rank:
+            return Outcome()
         forecasts = output.table(collection, final, quantile_levels(settings.quantiles))
         files["forecast.csv"] = output.as_csv(forecasts).encode()
         files["forecast.png"] = output.picture(collection, final, output.named(collection, []))

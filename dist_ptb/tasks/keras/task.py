@@ -7,6 +7,8 @@ seeded by the seed, the step and the group, and what it does to moving statistic
 import functools
 import hashlib
 import inspect
+import itertools
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,11 +20,13 @@ import tensorflow as tf
 from dist_ptb.errors import UserError
 from dist_ptb.nn.compiled import Weights
 from dist_ptb.store.checkpoints import Arrays, Checkpoint
-from dist_ptb.tasks.base import Loss, Outcome, Shard, Sums, Task
+from dist_ptb.store.writer import as_json
+from dist_ptb.tasks.base import Loss, Outcome, Shard, Sums, Task, added
 from dist_ptb.tasks.keras.arrays import Examples
 from dist_ptb.tasks.keras.problem import Problem
 from dist_ptb.tasks.keras.settings import KerasSettings
 from dist_ptb.tasks.keras.variables import assign_weights, named_weights, seed_states
+from dist_ptb.tasks.team import Team
 
 
 class _WatchedScope(keras.StatelessScope):
@@ -129,12 +133,14 @@ class KerasTask(Task):
             results = self.model.get_metrics_result()
         return super().measures(sums) | {name: value for name, value in results.items() if name != "loss"}
 
-    def test(self, best: Checkpoint) -> Outcome:
+    def test_together(self, best: Checkpoint, team: Team) -> Outcome:
         """With nothing held out, the metrics are reported on the training data."""
         if self.validation or self.data.function or len(self.model.metrics) < 2:
             return Outcome()
         weights = {name: tf.constant(array) for name, array in best.weights.items()}
-        measures = self.measures(self.summed(weights, _batches(self.training, self.settings.batch_size)))
+        batches = itertools.islice(_batches(self.training, self.settings.batch_size), team.rank, None, team.size)
+        shares = map(json.loads, team.gather(as_json(self.summed(weights, batches))))
+        measures = self.measures(added(shares))
         return Outcome({f"train_{name}": value for name, value in measures.items()})
 
     def receive(self, best: Checkpoint) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import os
 import tempfile
 import zlib
 from collections.abc import Callable
@@ -15,7 +14,7 @@ import numpy as np
 from filelock import FileLock
 
 from dist_ptb.errors import UserError
-from dist_ptb.system.files import PRIVATE, Folder
+from dist_ptb.system.files import PRIVATE, Folder, cache_folder
 from dist_ptb.tasks.language import legacy_text, ptb, scaling
 from dist_ptb.tasks.language.corpus import Corpus, Encoder
 from dist_ptb.tasks.language.settings import LanguageSettings
@@ -49,10 +48,9 @@ def load_corpus(settings: LanguageSettings, tokenizer: Tokenizer | None = None, 
         return _in_memory({split: [reading.Text(ptb.text(split), "PTB")] for split in SPLITS}, settings, tokenizer)
 
     files = corpus_files(settings).files
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dist_ptb"
     text_key = _key(CACHE_FORMAT, settings.encoding, settings.text_field, settings.legacy_text, _contents(files))
     try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        root = cache_folder()
         cache = Folder(root, PRIVATE)
         with FileLock(root / f"{text_key}.lock", mode=PRIVATE), tempfile.TemporaryFile(dir=root) as scratch:
             for name in cache.names():  # Release 0.1.0 left its entries readable by all.
@@ -67,7 +65,7 @@ def load_corpus(settings: LanguageSettings, tokenizer: Tokenizer | None = None, 
             held = {name: ids[:] for name, ids in splits.items() if name != "train" or len(ids) <= MOST_IDS_IN_MEMORY}
             return Corpus.from_index(tokenizer, splits | held, index)
     except OSError as error:
-        raise UserError(f"Cannot cache the corpus in {root}: {error.strerror}. Set XDG_CACHE_HOME.") from None
+        raise UserError(f"Cannot cache the corpus ({error.filename}): {error.strerror}. Set XDG_CACHE_HOME.") from None
 
 
 def _in_memory(sources: dict[str, Any], settings: LanguageSettings, tokenizer: Tokenizer | None) -> Corpus:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
 from dist_ptb.errors import UserError
-from dist_ptb.system.files import local_path
+from dist_ptb.system.downloads import readable_path
 from dist_ptb.text import reading
 from dist_ptb.text.documents import PLAIN_SUFFIXES, Documents
 from dist_ptb.text.splits import find_splits, hold_out
@@ -16,7 +16,7 @@ _MAX_HELD_OUT = 200_000
 
 
 def find_documents(data_path: str) -> Documents:
-    path = local_path(data_path)
+    path = readable_path(data_path)
     files = find_splits(path, PLAIN_SUFFIXES) if path.is_dir() else {"train": path}
     return Documents({split: [file] for split, file in files.items()})
 

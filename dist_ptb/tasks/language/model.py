@@ -11,8 +11,9 @@ import numpy as np
 
 from dist_ptb.errors import UserError
 from dist_ptb.store.checkpoints import Checkpoint
+from dist_ptb.store.exported import Export
 from dist_ptb.store.run import Run
-from dist_ptb.system.files import local_path
+from dist_ptb.system.files import location
 from dist_ptb.tasks.language import cache as continuous_cache
 from dist_ptb.tasks.language.export import export
 from dist_ptb.tasks.language.generation import Sampler, Sampling
@@ -117,8 +118,8 @@ class LanguageModel:
         return self._sampler.text(reading.normalised(prompt), words, Sampling(**sampling))
 
     def export(self, folder: str | Path) -> None:
-        """Writes saved_model/, weights.safetensors, embeddings.txt and vocab.txt into a new or empty folder."""
-        export(self.scorer, self.tokenizer, local_path(folder), self.run.path / "vocab.txt")
+        """Writes a SavedModel, the weights, the word vectors and the tokenizer into a new or empty folder."""
+        export(self.run, self.scorer, self.tokenizer, location(folder))
 
     def _split(self, name: str) -> np.ndarray:
         def parse(content: bytes) -> np.ndarray:
@@ -127,6 +128,8 @@ class LanguageModel:
                 raise ValueError("not this vocabulary's ids")
             return ids
 
+        if isinstance(self.run, Export):
+            raise UserError(f"An export has no {name} text. Give its run, or a FILE without --cache.")
         return self.run.parse(f"{name}_ids.npy", parse)
 
     def _fact(self, name: str, default: int | None = None) -> int:

@@ -29,6 +29,11 @@ def read(network: Network, weights: Weights, inputs: np.ndarray, state: State) -
     yield from _windows(network, weights, inputs, state)
 
 
+def has_met(guessed: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """For each row of two states [parts, rows, hidden], whether they differ only by rounding."""
+    return np.isclose(guessed, right, _ROUNDING, _ROUNDING).all((0, 2))
+
+
 def _folded(network: Network, weights: Weights, ids: np.ndarray, state: State, overlap: int) -> list[Piece]:
     """Reads the start of one long stream as several rows, which take little longer than one.
 
@@ -40,11 +45,10 @@ def _folded(network: Network, weights: Weights, ids: np.ndarray, state: State, o
     guesses = tuple(tf.tile(part, [FOLDS, 1]) for part in state)
     features, states = zip(*_windows(network, weights, ids[places], guesses), strict=True)
     reached, last = np.array(states[overlap // _WINDOW - 1]), np.array(states[-1])  # [parts, rows, hidden]
-    has_met = np.isclose(reached[:, 1:], last[:, :-1], _ROUNDING, _ROUNDING).all((0, 2))
     whole = np.concatenate(features)
     return [
         (whole[overlap if row else 0 :, row, None], tuple(map(tf.constant, last[:, row, None])))
-        for row in range(1 + has_met.cumprod().sum())
+        for row in range(1 + has_met(reached[:, 1:], last[:, :-1]).cumprod().sum())
     ]
 
 

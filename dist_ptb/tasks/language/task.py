@@ -22,9 +22,11 @@ from dist_ptb.tasks.language.parent import inherit
 from dist_ptb.tasks.language.scorer import Scorer
 from dist_ptb.tasks.language.scores import bits_per_byte
 from dist_ptb.tasks.language.settings import LanguageSettings
+from dist_ptb.tasks.language.shared_stream import shared_nats
 from dist_ptb.tasks.language.windows import Windows
 from dist_ptb.tasks.language.word_sets import WordSets
 from dist_ptb.tasks.sparse import SparseTask
+from dist_ptb.tasks.team import Team
 from dist_ptb.text import tokenizers
 from dist_ptb.text.padding import PADDING
 from dist_ptb.text.vocabulary import SPACE
@@ -192,10 +194,9 @@ class LanguageTask(SparseTask):
     def measures(self, sums: Sums) -> dict[str, float]:
         return self._measures("valid", float(sums["loss"]))
 
-    def test(self, best: Checkpoint) -> Outcome:
+    def test_together(self, best: Checkpoint, team: Team) -> Outcome:
         scorer = Scorer.of(self.network, best, self._first)
-        scores, _ = scorer.running(self.corpus.splits["test"], scorer.start)
-        measures = self._measures("test", -float(scores.sum(dtype=np.float64)))
+        measures = self._measures("test", shared_nats(scorer, self.corpus.splits["test"][:], team))
         bits = f", {measures['bits_per_byte']:.3f} bits per byte" if "bits_per_byte" in measures else ""
         summary = f"test perplexity {measures['perplexity']:.2f}{bits}"
         return Outcome({f"test_{name}": value for name, value in measures.items()}, summary)

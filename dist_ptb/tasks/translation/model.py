@@ -17,8 +17,9 @@ from dist_ptb.nn.cell import State
 from dist_ptb.nn.compiled import graph
 from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.store.run import Run
-from dist_ptb.system.files import write_within
+from dist_ptb.system.files import location, write_within
 from dist_ptb.system.resources import usable_cores
+from dist_ptb.tasks.team import ALONE, Team
 from dist_ptb.tasks.translation import attention
 from dist_ptb.tasks.translation.encoded import sentence_ids
 from dist_ptb.tasks.translation.lengths import padded
@@ -102,17 +103,22 @@ class Translator:
 
         A source that is too long to translate counts as an empty translation.
         """
-        from sacrebleu import BLEU, CHRF
-
         _require_width(beam=beam)
         if not (pairs := self._pairs(file, references, encoding)):
             raise UserError("There are 0 sentence pairs to evaluate.")
+        return self.scores(pairs, beam) | {"pairs": len(pairs)}
+
+    def scores(self, pairs: Pairs, beam: int = 5, team: Team = ALONE) -> dict[str, float]:
+        from sacrebleu import BLEU, CHRF
+
+        def translated(sources: list[str]) -> list[list[str]]:
+            searched = self._search_all(sentence_ids(self.tokenizer, sources), beam)
+            return [[self._hypotheses(own, 1)[0].translation for own in searched]]
+
         sources, wanted = zip(*pairs, strict=True)
-        searched = self._search_all(sentence_ids(self.tokenizer, sources), beam)
-        found = [self._hypotheses(own, 1)[0].translation for own in searched]
+        found = team.map(translated, sources)[0].tolist()
         metrics = {"bleu": BLEU(force=True), "bleu_tok_none": BLEU(force=True, tokenize="none"), "chrf": CHRF()}
-        scores = {name: metric.corpus_score(found, [wanted]).score for name, metric in metrics.items()}
-        return scores | {"pairs": len(pairs)}
+        return {name: metric.corpus_score(found, [wanted]).score for name, metric in metrics.items()}
 
     def attention(self, line: str, beam: int = 5, plot: str | Path = "", source_file: str = "") -> np.ndarray:
         """[2, target tokens, source tokens]: where each decoder stack looks as it translates the line.
@@ -128,7 +134,7 @@ class Translator:
         if plot:
             names = ([self.tokenizer.vocabulary.words[index] for index in side] for side in (source, target))
             write_within(
-                plot, attention.picture(next(names), next(names), found), [Path(source_file)] if source_file else []
+                plot, attention.picture(next(names), next(names), found), [location(source_file)] if source_file else []
             )
         return found
 

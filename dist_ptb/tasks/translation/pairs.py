@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from dist_ptb.errors import UserError
-from dist_ptb.system.files import local_path
+from dist_ptb.system.downloads import readable_path
 from dist_ptb.tasks.translation.settings import TranslationSettings
 from dist_ptb.text.reading import Source, blocks, line_groups, name_of, normalised, suffix_of
 from dist_ptb.text.splits import by_split, find_splits
@@ -17,7 +17,7 @@ def pair_files(settings: TranslationSettings) -> dict[str, tuple[Path, ...]]:
     """For each split, one tab-separated file or two aligned ones."""
     if not settings.data_path or (settings.source and settings.source == settings.target):
         raise UserError(_USAGE)
-    folder = local_path(settings.data_path)
+    folder = readable_path(settings.data_path)
     if not folder.is_dir():
         return {"train": (folder,)}
     suffixes = {suffix_of(path) for path in folder.glob("*")}

@@ -18,6 +18,7 @@ from dist_ptb.nn.softmax import softmax_loss
 from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.store.run import Run
 from dist_ptb.tasks.base import Loss, Outcome, Shard, Sums, Task
+from dist_ptb.tasks.team import Team
 from dist_ptb.tasks.translation.encoded import EncodedPairs
 from dist_ptb.tasks.translation.held_out import with_held_out
 from dist_ptb.tasks.translation.lengths import Shape, fewest_shapes, padded_length
@@ -125,11 +126,11 @@ class TranslationTask(Task):
             "count": sum((batch["target"] >= 0).sum() for batch in batches),
         }
 
-    def test(self, best: Checkpoint) -> Outcome:
+    def test_together(self, best: Checkpoint, team: Team) -> Outcome:
         translator = Translator(self.network, self.tokenizer, best)
         measures: dict[str, float] = {}
         for split, pairs in self.held_out.items():
-            measures |= {f"{split}_{name}": x for name, x in translator.evaluate(pairs).items() if name != "pairs"}
+            measures |= {f"{split}_{name}": x for name, x in translator.scores(pairs, team=team).items()}
         bleu, untokenised, chrf = (measures[f"test_{name}"] for name in ("bleu", "bleu_tok_none", "chrf"))
         summary = f"test BLEU {bleu:.2f} ({untokenised:.2f} with -tok none), chrF {chrf:.2f}"
         return Outcome(measures, summary)

@@ -54,6 +54,10 @@ class Tokenizer(ABC):
         """
         return []
 
+    def shown_tokens(self) -> list[str]:
+        """Each token as a reader would want to see it."""
+        return self.vocabulary.words
+
     def unprintable(self) -> list[int]:
         return [self.vocabulary.unknown]
 

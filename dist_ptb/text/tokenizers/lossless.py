@@ -55,6 +55,9 @@ class Lossless(Tokenizer):
         owners = np.searchsorted(word_ends, starts, "right").clip(max=len(found) - 1)
         return [END if word[0] == "\n" else word[0] for word in found][: owners.max(initial=-1) + 1], owners
 
+    def shown_tokens(self) -> list[str]:
+        return [*self.vocabulary.words[:RESERVED], *(spelling.decode() for spelling in self.spellings[RESERVED:])]
+
     def unprintable(self) -> list[int]:
         return [index for index, text in enumerate(self.spellings) if index != END_ID and _is_unprintable(text)]
 

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from dist_ptb.errors import UserError
-from dist_ptb.system.files import local_path
+from dist_ptb.system.downloads import readable_path
 from dist_ptb.tasks.forecast.series.numbers import is_blank, is_number
 from dist_ptb.tasks.forecast.settings import ForecastSettings
 from dist_ptb.text import reading
@@ -74,10 +74,10 @@ def read_table(path: reading.Source, settings: ForecastSettings) -> Table:
 
 def _sheet(path: str, wanted: str) -> reading.Text:
     try:
-        with zipfile.ZipFile(local_path(path)) as archive:
+        with zipfile.ZipFile(readable_path(path)) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_CHARACTERS:
                 raise UserError(f"{path} is over the limit of {MAX_CHARACTERS:,} characters.")
-        with pd.ExcelFile(local_path(path), "openpyxl") as book:
+        with pd.ExcelFile(readable_path(path), "openpyxl") as book:
             names = [str(name) for name in book.sheet_names]
             filled = [
                 name for name in names if not pd.read_excel(book, name, header=None, nrows=_HEAD_LINES).empty

@@ -1,8 +1,6 @@
-"""What started this process, and so what its place in the job is. Each launcher is one class."""
+"""Workers of `horovodrun`, or of `dist-ptb horovodrun`."""
 
 import http.client
-import ipaddress
-import json
 import os
 import shlex
 import signal
@@ -12,91 +10,20 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
+from dist_ptb.distributed.addresses import is_loopback
+from dist_ptb.distributed.launchers.base import Launcher
 from dist_ptb.distributed.signals import Signals
 from dist_ptb.errors import UserError
 
-OUR_HOROVODRUN = "DIST_PTB_HOROVODRUN"  # `dist-ptb horovodrun` puts its own command line here.
-# Slurm's job variables are set in a lone batch script too, so only the step's count.
-_FOREIGN_SIZES = {"OMPI_COMM_WORLD_SIZE": "mpirun", "SLURM_STEP_NUM_TASKS": "srun", "PMI_SIZE": "mpiexec"}
-
-
-@dataclass(frozen=True)
-class Launcher:
-    """None at all, which the others extend."""
-
-    name: ClassVar[str] = "no launcher"
-    engines: ClassVar[tuple[str, ...]] = ()  # That can join its workers, the usual one first
-    starts_all_workers: ClassVar[bool] = True  # At once, so that none is ever restarted alone
-
-    rank: int = 0
-    size: int = 1
-    local_rank: int = 0
-    local_size: int = 1
-
-    def addresses(self) -> tuple[str, ...]:
-        """A host:port for each worker, by rank. It may wait for the others."""
-        return ()
-
-    def keeps_to_loopback(self, strategy: str) -> bool:
-        """Whether the job is on one host, and should open nothing to the network."""
-        return True
-
-    def exposure(self) -> str:
-        """What the launcher itself opens to the network."""
-        return ""
-
-    def own_gpus(self, gpus: list[Any]) -> list[Any]:
-        return gpus
-
-    def command(self, words: list[str]) -> list[str] | None:
-        """The command that starts the whole job with `words` as each worker, if there is such a thing."""
-        return words
-
-    def attached(self, signals: Signals) -> Any:
-        """A context in which the launcher's own stop reaches `signals`."""
-        return nullcontext()
-
-
-@dataclass(frozen=True)
-class TfConfig(Launcher):
-    name = "TF_CONFIG"
-    engines = ("multi_worker", "ring")
-    starts_all_workers = False
-
-    workers: tuple[str, ...] = ()
-
-    @classmethod
-    def parse(cls, text: str) -> Launcher:
-        try:
-            config = json.loads(text)
-            if not config:
-                return Launcher()
-            cluster, task = config["cluster"], config["task"]
-            if others := {*cluster, task["type"]} - {"chief", "worker"}:
-                raise UserError(f"TF_CONFIG may have a chief and workers, but not {', '.join(sorted(others))}.")
-            addresses = (*cluster.get("chief", []), *cluster.get("worker", []))
-            rank = addresses.index(dict(enumerate(cluster[task["type"]]))[int(task["index"])])
-            hosts = [host for host, port in map(endpoint, addresses) if port]
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            example = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
-            raise UserError(f"TF_CONFIG is not valid ({error!r}). It should look like {example}.") from None
-        if not len(addresses) == len(set(addresses)) == len(hosts):
-            raise UserError("TF_CONFIG must give each worker its own host:port.")
-        return cls(rank, len(addresses), hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank]), addresses)
-
-    def addresses(self) -> tuple[str, ...]:
-        return self.workers
-
-    def keeps_to_loopback(self, strategy: str) -> bool:
-        return strategy != "multi_worker" and all(is_loopback(endpoint(address)[0]) for address in self.workers)
-
-    def command(self, words: list[str]) -> list[str] | None:
-        return words if self.size == 1 else None
+# What `dist-ptb horovodrun` tells its workers
+OUR_HOROVODRUN = "DIST_PTB_HOROVODRUN"  # Its own command line
+ELASTIC_HOSTS = "DIST_PTB_ELASTIC_HOSTS"  # The hosts of this start, if the job is elastic
+EARLIER_CHIEF = "DIST_PTB_EARLIER_CHIEF"  # The host that rank 0 first had, if it is now on another
 
 
 @dataclass(frozen=True)
@@ -106,9 +33,13 @@ class Horovodrun(Launcher):
 
     store: tuple[str, int] = ("", 0)  # Its rendezvous server
     our_command: tuple[str, ...] = ()  # If it is `dist-ptb horovodrun`
+    is_elastic: bool = False
+    earlier_chief: str = ""
 
     @classmethod
     def parse(cls, environment: Mapping[str, str]) -> Launcher:
+        if environment.get("HOROVOD_ELASTIC") == "1":
+            raise UserError("For an elastic job, use `dist-ptb horovodrun` with the same options, and a --save_path.")
         try:
             places = (int(environment[f"HOROVOD_{name}"]) for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
             rank, size, local_rank, local_size = places
@@ -117,7 +48,8 @@ class Horovodrun(Launcher):
         except (KeyError, ValueError) as error:
             raise UserError(f"HOROVOD_RANK is set, but not as horovodrun sets it: {error}.") from None
         ours = tuple(shlex.split(environment.get(OUR_HOROVODRUN, "")))
-        return cls(rank, size, local_rank, local_size, (host, port), ours)
+        elastic = ELASTIC_HOSTS in environment, environment.get(EARLIER_CHIEF, "")
+        return cls(rank, size, local_rank, local_size, (host, port), ours, *elastic)
 
     def addresses(self) -> tuple[str, ...]:
         """Swapped through the launcher's store. Horovod's collectives would start TensorFlow's runtime too soon."""
@@ -145,6 +77,15 @@ class Horovodrun(Launcher):
         if gpus and self.local_size > len(gpus):
             raise UserError(f"This host has {self.local_size} workers but {len(gpus)} GPUs. Lower -np.")
         return gpus[self.local_rank : self.local_rank + 1]
+
+    def require_run_folder(self, save_path: str, holds_run: bool) -> None:
+        if self.is_elastic and not save_path:
+            raise UserError("An elastic job needs a --save_path, from which each of its restarts resumes.")
+        if self.earlier_chief and not holds_run:
+            raise UserError(
+                f"Rank 0 has moved from {self.earlier_chief} to a host on which {save_path} holds no run. "
+                "Copy the run to shared storage or an object store, and give that as --save_path."
+            )
 
     def command(self, words: list[str]) -> list[str] | None:
         if self.our_command:
@@ -182,30 +123,6 @@ class Horovodrun(Launcher):
             connection.request(method, f"/dist_ptb/{rank}", body)
             response = connection.getresponse()
             return response.read().decode() if response.status == http.client.OK else ""
-
-
-def find_launcher(environment: Mapping[str, str] = os.environ) -> Launcher:
-    if "HOROVOD_RANK" in environment:
-        return Horovodrun.parse(environment)
-    launcher = TfConfig.parse(environment.get("TF_CONFIG", "").strip() or "{}")
-    for variable, program in _FOREIGN_SIZES.items():
-        if launcher.size == 1 and environment.get(variable, "1") != "1":
-            raise UserError(
-                f"{program} started {environment[variable]} processes that would each train alone. "
-                "Launch with `dist-ptb horovodrun -np N`, or give each process its TF_CONFIG."
-            )
-    return launcher
-
-
-def endpoint(address: str) -> tuple[str, int]:
-    host, port = address.rsplit(":", 1)
-    return host.strip("[]"), int(port)
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def _termination_relay() -> subprocess.Popen[bytes]:
