@@ -37,17 +37,20 @@ _GPUS = "".join(f"Name=gpu File=/dev/{device}\n" for device in ("null", "zero", 
 _START = """
 hostname node1
 ip link set lo up
-ip link add nodes type bridge
-for number in 1 2; do ip address add 10.89.0.$number/24 dev nodes; done
-ip link set nodes up
 mount --bind hosts /etc/hosts
 mount -t tmpfs tmpfs /run
 mkdir /run/munge /run/state
+ip netns add node2
+ip link add link0 type veth peer name link0 netns node2
+ip address add 10.89.0.1/24 dev link0
+ip -n node2 address add 10.89.0.2/24 dev link0
+ip link set link0 up
+for device in lo link0; do ip -n node2 link set $device up; done
 munged -F -f --key-file=$PWD/munge.key --seed-file=/run/seed --log-file=/run/munge.log &
 until [ -S /run/munge/munge.socket.2 ]; do sleep 0.1; done
 slurmctld -D &
 slurmd -D -N node1 &
-slurmd -D -N node2 &
+nsenter --net=/run/netns/node2 unshare --uts sh -c 'hostname node2; exec slurmd -D -N node2' &
 touch started
 wait
 """
@@ -92,6 +95,6 @@ class Slurm:
 
     def output(self, *line, cwd=None):
         process = self.start(*line, cwd=cwd)
-        output = process.communicate(timeout=300)[0].strip()
+        output = process.communicate(timeout=150)[0].strip()
         assert process.returncode == 0, output
         return output

@@ -4,10 +4,10 @@
 # Submits a job to Slurm. Near its time limit, on preemption or after losing a worker, the job saves,
 # goes back into the queue, and resumes.
 #
-#   --nodes N          Or a range, as in 2-4. Default: 1. A requeued job goes on with fewer if need be.
+#   --nodes N          Default: 1. With a range, as in 2-4, each turn takes as many as are free.
 #   --gpus N           GPUs a node.
 #   --workers N        Processes a node. Default: 1, which uses all of the node's GPUs.
-#   --cpus N           Cores a process. Default: Slurm's, or two for each of its GPUs.
+#   --cpus N           Cores a process. Default: two for each of its GPUs, or 1.
 #   --memory SIZE      Memory a node: 32G.
 #   --time LIMIT       For each turn in the queue, in any of sbatch's forms: 90, 4:00:00 or 2-0.
 #   --partition NAME   Default: Slurm's, as for --account and --qos.
@@ -40,6 +40,7 @@ if ((gpus > 0)); then
     cpus=${cpus:-$((2 * gpus / workers))}
     flags=(--require_gpu "${flags[@]}")
 fi
+cpus=${cpus:-1}
 find_python
 
 directive() { [[ -z $2 ]] || echo "#SBATCH --$1=$2"; }
@@ -50,9 +51,9 @@ batch_script() {
     echo '#!/usr/bin/env bash'
     directive job-name "$name"
     directive nodes "$nodes"
-    directive ntasks-per-node "$workers"
     ((gpus == 0)) || directive gres "gpu:$gpus"
-    directive cpus-per-task "$cpus"
+    # One task a node, which srun divides. A count of tasks would tie a requeued job to its first count of nodes.
+    directive cpus-per-task $((workers * cpus))
     directive mem "$memory"
     directive time "$time"
     directive partition "$partition"
@@ -63,15 +64,14 @@ batch_script() {
 #SBATCH --open-mode=append
 #SBATCH --signal=USR1@120
 
-srun --wait=100${cpus:+ --cpus-per-task=$cpus} $(printf %q "$python") -m dist_ptb.train --save_path="runs/slurm-\$SLURM_JOB_ID"$quoted
+srun --wait=100 --ntasks-per-node=$workers --cpus-per-task=$cpus \\
+    $(printf %q "$python") -m dist_ptb.train --save_path="runs/slurm-\$SLURM_JOB_ID"$quoted
 code=\$?
 
 # 138 follows the time limit's warning, 143 preemption, and 75 a lost worker. A cancelled job is no longer RUNNING.
 [[ \$code =~ ^(75|138|143)\$ && \$(squeue --noheader --jobs="\$SLURM_JOB_ID" --format=%T) == RUNNING ]] || exit \$code
 ((\${SLURM_RESTART_COUNT:-0} < 100)) || exit \$code
-trap '' TERM # Requeueing ends this turn, and the next lines have yet to run.
 scontrol requeue "\$SLURM_JOB_ID"
-scontrol update JobId="\$SLURM_JOB_ID" NumNodes=1-${nodes#*-}
 exit \$code
 END
 }

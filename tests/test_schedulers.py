@@ -58,10 +58,11 @@ def test_three_tasks_on_two_nodes_train_one_processs_model(slurm, launcher, tiny
         ("-N2 -n2 --gres=gpu:3", ["012", "012"]),
     ],
 )
-def test_each_task_takes_its_own_of_the_gpus_that_slurm_shows(slurm, options, expected):
-    program = "import json, os; print(json.dumps({k: x for k, x in os.environ.items() if k[:4] in 'SLUR CUDA'}))"
+def test_each_task_takes_its_own_of_the_gpus_that_slurm_shows(slurm, options, expected, tmp_path):
+    program = "import json, os; json.dump(dict(os.environ), open(os.environ['SLURM_PROCID'], 'w'))"
+    slurm.output("srun", *options.split(), sys.executable, "-c", program, cwd=tmp_path)
     taken = {}
-    for variables in map(json.loads, slurm.output("srun", *options.split(), sys.executable, "-c", program).split("\n")):
+    for variables in (json.loads(path.read_text()) for path in tmp_path.iterdir()):
         launcher = find_launcher(variables)
         taken[launcher.rank] = "".join(launcher.own_gpus(variables["CUDA_VISIBLE_DEVICES"].split(",")))
     assert [taken[rank] for rank in sorted(taken)] == expected
@@ -71,7 +72,7 @@ def test_each_task_takes_its_own_of_the_gpus_that_slurm_shows(slurm, options, ex
 @pytest.mark.thorough
 def test_a_job_outlives_its_time_limit_and_preemption_but_not_scancel(slurm, tiny, alone, tmp_path):
     settings = tiny | {"epochs": 900, "learning_rate": 0.002}
-    options = ["--nodes=2", "--cpus=4", "--time=60", *as_flags(settings)]
+    options = ["--nodes=1-2", "--cpus=4", "--time=60", *as_flags(settings)]
     job = slurm.output("env", f"PYTHON={sys.executable}", ROOT / "launch/slurm.sh", *options, cwd=tmp_path).split()[-1]
     run, log = tmp_path / f"runs/slurm-{job}", tmp_path / f"slurm-{job}.out"
 

@@ -19,8 +19,9 @@ reserve() { patch_trainer "resources: {requests: {$1: \"$2\"}, limits: {$1: \"$2
 keep_run_in_store() {
     local argument=/spec/template/spec/containers/0/args/3
     echo "- target: {kind: Job}"
-    echo "  patch: '[{op: test, path: $argument, value: --save_path=/volume/run},"
-    echo "    {op: replace, path: $argument, value: \"--save_path=$save_path\"}]'"
+    echo "  patch: |"
+    echo "    - {op: test, path: $argument, value: --save_path=/volume/run}"
+    echo "    - {op: replace, path: $argument, value: \"--save_path=$save_path\"}"
     patch_jobs "$job-chief" 'template: {spec: {volumes: [{name: volume, $patch: delete}],
         containers: [{name: trainer, volumeMounts: [{mountPath: /volume, $patch: delete}]}]}}'
     echo "- target: {kind: PersistentVolumeClaim}"
