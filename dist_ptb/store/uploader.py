@@ -23,7 +23,7 @@ _RETRY_SECONDS = 2
 
 
 class _File(NamedTuple):
-    """Held open, so that it can still be sent after a newer checkpoint has replaced it."""
+    """Held open for as long as its snapshot, so that it can be sent after a newer checkpoint has replaced it."""
 
     content: BinaryIO
     size: int
@@ -51,7 +51,9 @@ class Uploader:
     def open(self) -> None:
         """Takes the run, and makes the copy equal to it. The caller has locked the copy."""
         last_writer = self._last_writer()
-        is_ahead = bool(last_writer) and last_writer == (self.copy / LOCK).read_bytes()
+        is_ahead = (
+            "config.json" in self.store.names() and bool(last_writer) and last_writer == (self.copy / LOCK).read_bytes()
+        )
         if is_ahead:  # The last job ran here, and may have ended before it had sent everything.
             self._token = last_writer
         else:

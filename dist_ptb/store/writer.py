@@ -86,6 +86,8 @@ class RunWriter:
             self.uploader.remove_discarded()
         self.write({"config.json": as_json(self.record), **files})
         self.metrics = self._retrying(lambda: metrics.Metrics(self.folder, step))
+        if not self._earlier:  # Until a store has the settings, no later start would know of this run.
+            self.finish_uploads(sum(RETRY_PAUSES))
 
     def write(self, files: dict[str, bytes]) -> None:
         for name, content in files.items():

@@ -202,6 +202,45 @@ def test_the_gpu_variant_is_admitted_and_waits_for_gpus(namespace):
     assert "Insufficient nvidia.com/gpu" in first_line
 
 
+def test_the_advice_for_a_dead_node_gets_its_pod_replaced(namespace):
+    """The node has no kubelet. A taint that no pod tolerates spares the five minutes that Kubernetes would wait."""
+    namespace.create("Node", "dead", {"unschedulable": True})
+    objects = list(yaml.safe_load_all(namespace.launch("--print", "--workers=1", "--save_path=s3://a/run").stdout))
+    for job in (each for each in objects if each["kind"] == "Job"):
+        job["spec"]["template"]["spec"]["nodeName"] = "dead"
+    namespace.kubectl("apply", "--filename=-", text=yaml.dump_all(objects))
+    (stuck,) = (pod["metadata"]["name"] for pod in until(lambda: namespace.get("pods")))
+    namespace.kubectl("taint", "node", "dead", "lost=yes:NoExecute")
+    with subprocess.Popen(namespace.launcher("--follow"), stderr=subprocess.PIPE, text=True) as launcher:
+        advice = launcher.stderr.readline()
+        launcher.terminate()
+    assert [pod["metadata"]["name"] for pod in namespace.get("pods")] == [stuck]
+    subprocess.run(advice.partition("run: ")[2].split(), check=True)
+    until(lambda: any(pod["metadata"]["name"] != stuck for pod in namespace.get("pods")))
+    assert not namespace.get("persistentvolumeclaims")
+    namespace.kubectl("delete", "node", "dead")
+
+
+def test_the_kubeflow_runtimes_pods_find_each_other(namespace):
+    """No operator runs here, so this makes the Job and the Service that Kubeflow Trainer and JobSet would."""
+    runtime, *_ = yaml.safe_load_all((REPOSITORY / "k8s/kubeflow/trainjob.yaml").read_text())
+    job = runtime["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]
+    job |= {"completions": 2, "parallelism": 2, "completionMode": "Indexed"}
+    job["template"]["spec"]["subdomain"] = "ptb"
+    index = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
+    told = {"PET_NNODES": "2", "PET_MASTER_ADDR": "ptb-node-0-0.ptb", "PET_MASTER_PORT": "29500"}
+    job["template"]["spec"]["containers"][0] |= {
+        "args": [*FLAGS, "--max_steps=3", "--save_path=/tmp/run"],
+        "env": [{"name": "PET_NODE_RANK", "valueFrom": index}, *({"name": k, "value": x} for k, x in told.items())],
+    }
+    selector = job["template"]["metadata"]["labels"]
+    namespace.create("Service", "ptb", {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector})
+    manifest = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "ptb-node-0"}, "spec": job}
+    namespace.kubectl("create", "--filename=-", text=json.dumps(manifest))
+    assert namespace.outcomes() == [("Complete", 0)]
+    assert "workers 2" in namespace.kubectl("logs", "--selector=batch.kubernetes.io/job-completion-index=0")
+
+
 def test_a_pod_without_peers_gives_up(abandoned):
     assert abandoned.outcomes() == [("Failed", 3)]
     for pod in abandoned.get("pods"):

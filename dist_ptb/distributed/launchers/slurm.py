@@ -18,7 +18,7 @@ class Srun(Scheduler):
     @classmethod
     def parse(cls, environment: Mapping[str, str]) -> Launcher | None:
         # A lone batch script has the job's variables but not a step's. With --pty, only one task has the shell.
-        if "SLURM_STEP_NUM_TASKS" not in environment or "SLURM_PTY_PORT" in environment:
+        if environment.get("SLURM_STEP_NUM_TASKS", "1") == "1" or "SLURM_PTY_PORT" in environment:
             return None
         rank, size, local_rank, node, cores = (
             int(environment[f"SLURM_{name}"])
