@@ -17,6 +17,7 @@ from dist_ptb.tasks.forecast.settings import READING, ForecastSettings
 _OPTIONS: dict[str, cli.Options] = {
     "language": {
         "cache": (False, "Also report cache_perplexity, with a continuous cache tuned on validation data."),
+        "dynamic": (False, "Also report dynamic_perplexity, for a model that learns from the text as it reads it."),
         "text_field": cli.TEXT_FIELD,
     },
     "translate": {"beam": cli.BEAM},

@@ -15,6 +15,7 @@ from dist_ptb.store.exported import Export
 from dist_ptb.store.run import Run
 from dist_ptb.system.files import location
 from dist_ptb.tasks.language import cache as continuous_cache
+from dist_ptb.tasks.language.dynamic import Learner
 from dist_ptb.tasks.language.export import export
 from dist_ptb.tasks.language.generation import Sampler, Sampling
 from dist_ptb.tasks.language.network import Network
@@ -49,11 +50,17 @@ class LanguageModel:
         self._sampler = Sampler(self.scorer, self.tokenizer)
 
     def evaluate(
-        self, file: Any = None, encoding: str = "utf-8", cache: bool = False, text_field: str = ""
+        self,
+        file: Any = None,
+        encoding: str = "utf-8",
+        cache: bool = False,
+        text_field: str = "",
+        dynamic: bool = False,
     ) -> dict[str, Any]:
         """The perplexity of a file, or of a list of lines, as one stream. Default: the run's test split."""
         source = None if file is None else reading.as_source(file)
         mixer = continuous_cache.tuned(self.scorer, self._split("valid")) if cache else None
+        learner = Learner(self.scorer, self._split("valid")) if dynamic else None
         state, previous = self.scorer.start, self.scorer.first
         words = unknown = text_bytes = 0
         log_prob = cached_log_prob = 0.0
@@ -61,6 +68,8 @@ class LanguageModel:
             words, unknown, text_bytes = words + len(ids), unknown + unknown_count, text_bytes + size
             if not len(ids):
                 continue
+            if learner:
+                learner.read(ids)
             if mixer:
                 scores, mixed, state = mixer.score(ids, state, previous)
                 cached_log_prob += float(mixed.sum(dtype=np.float64))
@@ -76,6 +85,7 @@ class LanguageModel:
             "words": words,
             "unknown_words": unknown,
             **({"cache_perplexity": math.exp(-cached_log_prob / words)} if mixer else {}),
+            **({"dynamic_perplexity": math.exp(-learner.log_prob / words)} if learner else {}),
         }
 
     def score(self, lines: Iterable[str], context: bool = False) -> Iterator[Score]:
@@ -129,7 +139,7 @@ class LanguageModel:
             return ids
 
         if isinstance(self.run, Export):
-            raise UserError(f"An export has no {name} text. Give its run, or a FILE without --cache.")
+            raise UserError(f"An export has no {name} text. Give its run, or a FILE without --cache and --dynamic.")
         return self.run.parse(f"{name}_ids.npy", parse)
 
     def _fact(self, name: str, default: int | None = None) -> int:
