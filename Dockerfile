@@ -1,8 +1,8 @@
 # docker build -t dist-ptb:cpu .
 # docker build -t dist-ptb:gpu --build-arg VARIANT=gpu .
 
-# Any glibc image with Python 3.11 to 3.13 and its venv module. CUDA comes from wheels, not from here.
-ARG BASE=docker.io/library/python:3.12-slim
+# Any glibc image with Python 3.14 and its venv module. CUDA comes from wheels, not from here.
+ARG BASE=docker.io/library/python:3.14-slim
 
 FROM ${BASE} AS python
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1

@@ -245,7 +245,7 @@ def test_towers_average_the_logits_of_networks_that_learn_alone(tiny):
             loss = task.loss(tensors, SparseShard(rows, task.state_for(11))).total
         return loss.numpy(), tape.gradient(loss, tensors)
 
-    (loss, gradients), *alone = map(loss_and_gradients, [pair, one, one], [weights, first, second])
+    (loss, gradients), *alone = map(loss_and_gradients, [pair, one, one], [weights, first, second], strict=False)
     assert loss == pytest.approx((alone[0][0] + alone[1][0]) / 2, rel=1e-5)
     np.testing.assert_allclose(gradients["tower1/layer0/recurrent"], alone[1][1]["layer0/recurrent"], atol=1e-5)
 

@@ -140,6 +140,7 @@ def test_dropout_differs_between_groups_and_steps(tmp_path):
     spreads = []
     for groups in 1, 8:
         settings = {"batch_size": groups, "row_groups": groups, "learning_rate": 0, "log_every": 1}
+        keras.utils.set_random_seed(0)  # The spread depends on the weights too.
         model, run = regression(layers.Dense(50), layers.Dropout(0.5)), tmp_path / str(groups)
         api.fit(model, (np.ones((999, 3)), np.zeros(999)), loss="mae", max_steps=100, save_path=run, **settings)
         spreads.append(np.std(losses(run)))

@@ -184,20 +184,22 @@ def test_the_cache_attends_as_its_paper_says(model):
 
 
 CONSUMER = """
-import json, sys, gensim, safetensors.numpy, tensorflow as tf
+import json, sys, numpy, safetensors.numpy, tensorflow as tf
 model = tf.saved_model.load("saved_model")
 first = model.predict([["<eos>", "w1"]], model.start(1)["state"])
 second = model.signatures["serving_default"](words=tf.constant([["never-seen"]]), state=first["state"])
-vectors = gensim.models.KeyedVectors.load_word2vec_format("embeddings.txt")
+sizes, *rows = (line.split(" ") for line in open("embeddings.txt", encoding="utf-8").read().splitlines())
+vectors = numpy.array([row[1:] for row in rows], float)
+assert vectors.shape == tuple(map(int, sizes))
 table = safetensors.numpy.load_file("weights.safetensors")["embedding"]
 assert "dist_ptb" not in sys.modules
 log_probs = second["log_probs"][0, 0].numpy().tolist()
-print(json.dumps([log_probs, vectors.index_to_key, vectors.vectors.tolist(), table.tolist()]))
+print(json.dumps([log_probs, [row[0] for row in rows], vectors.tolist(), table.tolist()]))
 """
 
 
 @pytest.mark.thorough
-def test_exports_open_in_their_real_consumers(model, tiny_run, tmp_path):
+def test_exports_open_without_dist_ptb(model, tiny_run, tmp_path):
     done = command("export", tiny_run, tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     log_probs, words, vectors, table = json.loads(

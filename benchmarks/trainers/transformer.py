@@ -69,13 +69,34 @@ class Transformer(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten(), reduction="none").view(len(ids), -1)
 
 
+class Muon(torch.optim.Optimizer):
+    """PyTorch's own always works in bfloat16, which is very slow on a processor that lacks it."""
+
+    def __init__(self, matrices: list[nn.Parameter], rate: float, dtype: torch.dtype) -> None:
+        super().__init__(matrices, {"lr": rate})
+        self.dtype, self.momenta = dtype, [torch.zeros_like(matrix) for matrix in matrices]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        (group,) = self.param_groups
+        for matrix, momentum in zip(group["params"], self.momenta, strict=True):
+            ahead = matrix.grad.lerp(momentum.lerp_(matrix.grad, 0.05), 0.95)
+            tallness = matrix.shape[0] / matrix.shape[1]
+            wide = ((ahead.T if tallness > 1 else ahead) / (ahead.norm() + 1e-7)).to(self.dtype)
+            for _ in range(5):
+                gram = wide @ wide.T
+                wide = 3.4445 * wide + (2.0315 * gram @ gram - 4.775 * gram) @ wide
+            size = group["lr"] * max(tallness, 1) ** 0.5
+            matrix.mul_(1 - 0.01 * group["lr"]).sub_(wide.T if tallness > 1 else wide, alpha=size)
+
+
 def optimizers_for(model: Transformer, case: dict[str, Any]) -> list[torch.optim.Optimizer]:
     matrices = [weight for weight in model.blocks.parameters() if weight.dim() == 2] if case.get("muon_rate") else []
     rest = [weight for weight in model.parameters() if not any(weight is matrix for matrix in matrices)]
     decay = 0.01 if model.is_modern else 0.1
     groups = [{"params": [w for w in rest if w.dim() == rank], "weight_decay": decay * (rank - 1)} for rank in (1, 2)]
     adam = torch.optim.AdamW(groups, case["rate"], (0.9, 0.99), fused=True)
-    return [adam, torch.optim.Muon(matrices, case["muon_rate"], weight_decay=0.01)] if matrices else [adam]
+    return [adam, Muon(matrices, case["muon_rate"], getattr(torch, case["precision"]))] if matrices else [adam]
 
 
 def validation_loss(model: nn.Module, ids: torch.Tensor, context: int, overlaps: bool) -> float:

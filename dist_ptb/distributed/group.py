@@ -15,7 +15,7 @@ from dist_ptb.distributed.signals import Signals, stop_if_voted
 from dist_ptb.distributed.watchdog import Watchdog
 from dist_ptb.errors import Diverged, Failure, PeerLost, TemporaryFailure, UserError
 from dist_ptb.nn.compiled import graph
-from dist_ptb.system.threads import Result, in_background
+from dist_ptb.system.threads import in_background
 
 _HEARTBEAT_SECONDS = 0.2
 _WORDS_AT_ONCE = 1 << 20
@@ -45,7 +45,7 @@ class Group:
         merged = self._merge_bytes(bytes(ends[rank] - len(content)) + content + bytes(ends[-1] - ends[rank]))
         return [merged[end - length : end] for end, length in zip(ends, lengths, strict=True)]
 
-    def from_chief(
+    def from_chief[Result](
         self, value: Result | None, encode: Callable[[Result], bytes], decode: Callable[[bytes], Result]
     ) -> Result | None:
         """The chief's value, on every worker. Alone, nothing is encoded."""
@@ -61,7 +61,7 @@ class Group:
         """What `work` returns on the chief, on every worker. It must be fit for JSON."""
         return self.gather(self.on_chief(work, interruptible))[0]
 
-    def together(self, work: Callable[[], Result], interruptible: bool = True) -> Result:
+    def together[Result](self, work: Callable[[], Result], interruptible: bool = True) -> Result:
         """Does this worker's `work`, and returns when all have. If one fails, all raise its error.
 
         The workers keep exchanging heartbeats meanwhile, so slow work never looks like a lost peer.
@@ -78,7 +78,7 @@ class Group:
             if not votes["busy"]:
                 return future.result()
 
-    def in_step(self, work: Callable[[Callable[[bytes], list[bytes]]], Result]) -> Result:
+    def in_step[Result](self, work: Callable[[Callable[[bytes], list[bytes]]], Result]) -> Result:
         """Like `together`, for work that is given `gather_bytes`, and that calls it equally often on every worker."""
         requests: SimpleQueue[bytes | None] = SimpleQueue()
         answers: SimpleQueue[list[bytes]] = SimpleQueue()
@@ -98,10 +98,10 @@ class Group:
             answers.put(self.gather_bytes(content))
         return future.result()
 
-    def on_chief(self, work: Callable[[], Result], interruptible: bool = True) -> Result | None:
+    def on_chief[Result](self, work: Callable[[], Result], interruptible: bool = True) -> Result | None:
         return self.together(lambda: work() if self.is_chief else None, interruptible)
 
-    def __enter__(self) -> "Group":
+    def __enter__(self) -> Group:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:

@@ -29,7 +29,7 @@ class Meeting:
         except (OSError, OverflowError) as error:
             raise Failure(f"Cannot listen on port {self.port}: {error}") from None
 
-    def __enter__(self) -> "Meeting":
+    def __enter__(self) -> Meeting:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -94,7 +94,7 @@ class Meeting:
     def _problem(self, rank: int) -> str:
         try:
             self._connect(rank).close()
-        except (socket.gaierror, UnicodeError):  # A pod's name comes with the pod.
+        except socket.gaierror, UnicodeError:  # A pod's name comes with the pod.
             return "does not resolve"
         except OSError:
             return "does not answer"

@@ -11,7 +11,7 @@ from dist_ptb.distributed.ring import RingEngine
 from dist_ptb.errors import Failure, UserError
 from dist_ptb.settings.trainer import ProcessSettings
 from dist_ptb.system.runtime import has_started
-from dist_ptb.system.threads import Result, batch_scheduling, in_background
+from dist_ptb.system.threads import batch_scheduling, in_background
 
 _joined: dict[Launcher, Engine] = {}  # A process joins once, and may then train several runs.
 
@@ -74,7 +74,7 @@ def _reason_for_ring(name: str, settings: ProcessSettings, launcher: Launcher, d
     return ""
 
 
-def _within(timeout: float, work: Callable[[], Result]) -> Result:
+def _within[Result](timeout: float, work: Callable[[], Result]) -> Result:
     try:
         return in_background(work).result(timeout)
     except TimeoutError:

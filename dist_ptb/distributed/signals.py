@@ -20,7 +20,7 @@ class Signals:
         self._deferred = False
         self._previous: dict[int, Any] = {}
 
-    def __enter__(self) -> "Signals":
+    def __enter__(self) -> Signals:
         self._install()
         return self
 

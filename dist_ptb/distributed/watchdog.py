@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from dist_ptb.distributed.engine import Engine
 from dist_ptb.errors import PeerLost
-from dist_ptb.system.threads import Result, in_background
+from dist_ptb.system.threads import in_background
 
 _TICK = 0.25
 _EXIT_SECONDS = 10
@@ -19,7 +19,7 @@ class Watchdog:
     def __init__(self, engine: Engine, timeout: float) -> None:
         self.engine, self.timeout = engine, timeout
 
-    def call(
+    def call[Result](
         self, work: Callable[[], Result], allowance: float = 0, is_compiling: Callable[[], bool] = lambda: False
     ) -> Result:
         """Does `work`, which holds a collective and may take `allowance` seconds itself.

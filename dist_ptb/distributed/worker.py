@@ -1,7 +1,5 @@
 """Becoming a worker: starting TensorFlow, hearing signals and joining the others."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING

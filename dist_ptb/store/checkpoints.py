@@ -92,7 +92,7 @@ class Checkpoint:
         return safetensors.numpy.save(arrays, metadata | {"crc32": checksum})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Checkpoint":
+    def from_bytes(cls, content: bytes) -> Checkpoint:
         arrays = safetensors.numpy.load(content)
         metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
         run_id = metadata.get("run_id", "")
@@ -149,7 +149,7 @@ class Checkpoints:
         """None if it is damaged."""
         try:
             checkpoint = Checkpoint.from_bytes(self.folder.read(_name(step)))
-        except (FileNotFoundError, IsADirectoryError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        except FileNotFoundError, IsADirectoryError, ValueError, KeyError, TypeError, safetensors.SafetensorError:
             return None
         if checkpoint.run_id not in self.run_ids or checkpoint.progress.step != step:
             raise UserError(f"{self.folder.path / _name(step)} is from another run, or renamed. Move it away.")

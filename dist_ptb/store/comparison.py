@@ -23,7 +23,7 @@ class Summary:
     fingerprint: str  # Of its data and its tokens
 
     @classmethod
-    def of(cls, name: str, run: Run, setting_names: Sequence[str]) -> "Summary":
+    def of(cls, name: str, run: Run, setting_names: Sequence[str]) -> Summary:
         validations = _validations(run)
         results = run.result()
         if results is None:

@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dist_ptb.errors import UserError
 from dist_ptb.store import format_1
@@ -13,7 +13,6 @@ from dist_ptb.store.checkpoints import FORMAT_VERSION, Checkpoint, Checkpoints
 from dist_ptb.system.files import LASTING_ERRORS, PARTIAL, Folder, pinned
 from dist_ptb.system.object_store import StoreFolder, Url
 
-Parsed = TypeVar("Parsed")
 LOCK = ".lock"
 _NOT_CONTENT = {LOCK, "lost+found", ".DS_Store", f"config.json{PARTIAL}"}
 BOOKKEEPING = (  # What config.json holds besides the task and its settings
@@ -41,7 +40,7 @@ class Run:
         self.checkpoints = Checkpoints(self.folder, run_ids(self.record))
 
     @classmethod
-    def find(cls, folder: Folder | StoreFolder) -> "Run | None":
+    def find(cls, folder: Folder | StoreFolder) -> Run | None:
         """None if the folder is empty."""
         names = set(folder.names())
         if names <= _NOT_CONTENT:
@@ -68,7 +67,7 @@ class Run:
             raise self.damaged(name, "it is not the file that this run wrote")
         return content
 
-    def parse(self, name: str, parser: Callable[[bytes], Parsed]) -> Parsed:
+    def parse[Parsed](self, name: str, parser: Callable[[bytes], Parsed]) -> Parsed:
         """Not every file has a checksum, so whatever a parser makes of bad content counts as damage."""
         content = self.read(name)
         try:

@@ -20,7 +20,6 @@ from dist_ptb.store.run import LOCK, Run, checksum, run_ids
 from dist_ptb.store.uploader import Uploader
 from dist_ptb.system.files import LASTING_ERRORS, Folder, mode_within, pinned
 from dist_ptb.system.object_store import Url
-from dist_ptb.system.threads import Result
 
 RETRY_PAUSES = (0.2, 1, 2, 4)  # Seconds
 _LOCK_SECONDS = 6  # Long enough for the workers of a stopped launcher to save and leave
@@ -98,7 +97,6 @@ class RunWriter:
         checkpoint.run_id = self.record["run_id"]
         if self.metrics:
             self._retrying(self.metrics.sync)
-        self._retrying(lambda: self.folder.make_subfolder(SUBFOLDER))
         self._retrying(lambda: self.checkpoints.save(checkpoint, keep))
         self._upload()
 
@@ -146,11 +144,11 @@ class RunWriter:
         file.close()
         raise UserError(f"Another job is writing to {self.path}. Wait for it, or stop it.")
 
-    def _retrying(self, work: Callable[[], Result]) -> Result:
+    def _retrying[Result](self, work: Callable[[], Result]) -> Result:
         return retrying(work, f"Cannot write to the run folder {self._target}")
 
 
-def retrying(work: Callable[[], Result], problem: str) -> Result:
+def retrying[Result](work: Callable[[], Result], problem: str) -> Result:
     """Tries again after an error that may pass. If it does not, the job ends in a way that allows a restart."""
     pauses = list(RETRY_PAUSES)
     while True:

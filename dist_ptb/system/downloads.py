@@ -33,8 +33,7 @@ def _refresh(url: Url, root: Path) -> None:
         raise UserError(f"{url} has a pattern in its bucket's name.")
     listed = store.versions()
     if store.path != url:
-        pattern = re.compile(_as_regex(url.key))
-        listed = {name: x for name, x in listed.items() if _is_wanted((store.path / name).key, url.key, pattern)}
+        listed = {name: x for name, x in listed.items() if _is_wanted(PurePosixPath(store.path.key, name), url.key)}
     listed = listed if listed.keys() == {""} else {name: x for name, x in listed.items() if name}
     if not listed:
         raise UserError(f"There is nothing at {url}.")
@@ -55,13 +54,6 @@ def _refresh(url: Url, root: Path) -> None:
         index.write("versions.json", json.dumps(listed).encode())
 
 
-def _as_regex(pattern: str) -> str:
-    from fsspec.utils import glob_translate
-
-    return str(glob_translate(pattern))
-
-
-def _is_wanted(key: str, literal: str, pattern: re.Pattern[str]) -> bool:
+def _is_wanted(key: PurePosixPath, pattern: str) -> bool:
     """A folder that matches is wanted whole, and a name such as notes[1].txt may be meant as it is."""
-    names = [key, *map(str, PurePosixPath(key).parents)]
-    return literal in names or any(map(pattern.match, names))
+    return any(str(path) == pattern or path.full_match(pattern) for path in (key, *key.parents))

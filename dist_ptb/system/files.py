@@ -124,6 +124,8 @@ class Folder:
     def writing(self, name: str) -> Iterator[BinaryIO]:
         """The caller must be the only writer of `name`."""
         aside = name + PARTIAL
+        with suppress(FileExistsError):
+            os.mkdir(os.path.dirname(name) or ".", dir_fd=self._descriptor)
         self.remove(aside)  # One that was left behind would keep its mode.
         try:
             with self.open(aside, "w+b") as file:
@@ -142,10 +144,6 @@ class Folder:
                 return os.listdir(descriptor)
         except FileNotFoundError:
             return []
-
-    def make_subfolder(self, name: str) -> None:
-        with suppress(FileExistsError):
-            os.mkdir(name, dir_fd=self._descriptor)
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):

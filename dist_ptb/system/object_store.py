@@ -21,7 +21,7 @@ _VERSION_FIELDS = ("size", "ETag", "LastModified", "generation", "md5Hash")
 
 class Url(str):
     @classmethod
-    def of(cls, path: str | os.PathLike[str]) -> "Url | None":
+    def of(cls, path: str | os.PathLike[str]) -> Url | None:
         """None for a local path."""
         if not (found := _URL.fullmatch(os.fspath(path))):
             return None
@@ -45,7 +45,7 @@ class Url(str):
         """With its bucket first."""
         return self.partition("://")[2]
 
-    def __truediv__(self, name: str) -> "Url":
+    def __truediv__(self, name: str) -> Url:
         return Url(f"{self}/{name}") if name else self
 
 

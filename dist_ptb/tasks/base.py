@@ -1,6 +1,6 @@
 """All that the trainer knows of a task. The built-in tasks and users' own extend the same class."""
 
-from __future__ import annotations
+from __future__ import annotations  # tf.function reads annotations, and some here are only for type checkers.
 
 import hashlib
 import itertools

@@ -65,7 +65,7 @@ def _from_json(lines: Lines, name: str, field: str) -> Iterator[Record]:
             continue
         try:
             record = {**json.loads(line)}
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             raise UserError(f"{name}, line {number}: not a JSON object. JSON Lines has one on each line.") from None
         if (key := _matching(record, field)) is None:
             raise _no_such_field(f"{name}, line {number}", field, record)

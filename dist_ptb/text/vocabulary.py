@@ -30,7 +30,7 @@ class Vocabulary:
         self.end, self.unknown = self.ids[end], self.ids[UNKNOWN]
 
     @classmethod
-    def from_counts(cls, counts: Mapping[str, int], size: int, min_count: int) -> "Vocabulary":
+    def from_counts(cls, counts: Mapping[str, int], size: int, min_count: int) -> Vocabulary:
         """The commonest words by falling count, ties in alphabetical order, always with END and UNKNOWN."""
         # A model learns what <unk> means only if some of its training words are unknown.
         min_count = min_count or (1 if counts.get(UNKNOWN) else 2)
@@ -58,7 +58,7 @@ class Vocabulary:
         return "".join(f"{word}\n" for word in self.words).encode()
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Vocabulary":
+    def from_bytes(cls, content: bytes) -> Vocabulary:
         return cls(content.decode("utf-8-sig", "replace").split())
 
 

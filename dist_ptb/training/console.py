@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import threading
 import time
 from typing import Any
 
@@ -13,6 +14,12 @@ from dist_ptb.training.stepper import StepResult
 
 _BAR_SECONDS = 0.3
 _LINE_SECONDS = 5.0
+
+
+class _Bar(tqdm):
+    """tqdm's usual lock is a named semaphore, which Python reports as leaked when a command exits at once."""
+
+    _lock = threading.RLock()
 
 
 class Console:
@@ -27,7 +34,7 @@ class Console:
 
     def say(self, line: str) -> None:
         if self.speaks:
-            tqdm.write(line, self._out)
+            _Bar.write(line, self._out)
             self._out.flush()
 
     def show(self, task: Task, results: list[StepResult], block_seconds: float) -> None:
@@ -55,7 +62,7 @@ class Console:
         if self._bar is None:
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             width, height = shutil.get_terminal_size()  # tqdm alone draws nothing on a terminal of unknown size.
-            self._bar = tqdm(
+            self._bar = _Bar(
                 total=task.total_steps, file=self._out, bar_format=layout, leave=False, ncols=width - 1, nrows=height
             )
         self._bar.n = step

@@ -28,7 +28,7 @@ class Queue(NamedTuple):
     def current(self, dtypes: Inputs) -> Inputs:
         return tf.nest.map_structure(lambda x, dtype: tf.cast(tf.gather(x, self.position), dtype), self.inputs, dtypes)
 
-    def advanced(self, report: Report) -> "Queue":
+    def advanced(self, report: Report) -> Queue:
         is_current = tf.range(self.reports.shape[0], dtype=tf.int64)[:, None] == self.position
         return Queue(self.inputs, self.position + 1, tf.where(is_current, tf.stack(report), self.reports))
 

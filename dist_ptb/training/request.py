@@ -29,7 +29,7 @@ class Stored:
     has_checkpoint: bool
 
     @classmethod
-    def find(cls, save_path: str) -> "Stored | None":
+    def find(cls, save_path: str) -> Stored | None:
         path = pinned(save_path)
         if not (save_path and _may_be_folder(path) and (run := Run.find(open_folder(path)))):
             return None
@@ -43,7 +43,7 @@ class Request:
     on_validation: Callable[[dict[str, Any]], Any] | None = None
 
     @classmethod
-    def checked(cls, given: dict[str, Any], data: Any = None, on_validation: Any = None) -> "Request":
+    def checked(cls, given: dict[str, Any], data: Any = None, on_validation: Any = None) -> Request:
         """Refuses what is wrong whatever the run folder holds, before anything slow begins."""
         given = {name: value for name, value in given.items() if value is not None}
         if not isinstance(given.get("data_path", ""), str | os.PathLike):

@@ -80,7 +80,7 @@ class Stepper:
                 results.append(StepResult(step, loss / (terms or 1), terms, grad_norm, rates[step - first]))
         return results
 
-    def program(self, chunk: Chunk) -> "Program":
+    def program(self, chunk: Chunk) -> Program:
         """Traces the step for this chunk's shapes, unless that has been done."""
         varies = self.task.varying_length and not self.engine.devices.plan.compiles_whole
         key = None if varies else chunk.signature

@@ -10,13 +10,15 @@ export BUILDAH_ISOLATION=chroot
 buildah() { command buildah --root "$cache/layers" --runroot "$out/buildah" --storage-driver overlay "$@"; }
 
 if ! buildah inspect --type image localhost/pause &>/dev/null; then
-    debootstrap --variant=minbase --include=python3-venv bookworm "$out/base" >/dev/null
+    debootstrap --variant=minbase bookworm "$out/base" >/dev/null
+    micromamba create --quiet --yes --prefix "$out/python" --channel conda-forge "python=$(<"$repository/.python-version")"
     rm -r "$out"/base/var/cache/apt/archives/*.deb "$out"/base/dev/*
     container=$(buildah from scratch)
     buildah add --quiet "$container" "$out/base" /
+    buildah add --quiet "$container" "$out/python" /opt/python
     # pip in the build trusts whom this host trusts, as it must behind a proxy.
     buildah add --quiet "$container" /etc/ssl/certs/ca-certificates.crt /etc/host-certificates.crt
-    buildah config --env PIP_CERT=/etc/host-certificates.crt --env PATH=/usr/sbin:/usr/bin "$container"
+    buildah config --env PIP_CERT=/etc/host-certificates.crt --env PATH=/opt/python/bin:/usr/sbin:/usr/bin "$container"
     buildah commit --quiet "$container" localhost/base
     buildah config --entrypoint '["sleep", "infinity"]' "$container"
     buildah commit --quiet --rm "$container" localhost/pause

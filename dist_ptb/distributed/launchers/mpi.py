@@ -36,7 +36,7 @@ class Mpirun(Scheduler):
         is_the_programs = "mpi4py.MPI" in sys.modules
         try:
             from mpi4py import MPI
-        except (ImportError, RuntimeError):
+        except ImportError, RuntimeError:
             raise UserError(f"mpi4py cannot load an MPI library. {_REMEDY}") from None
         if MPI.COMM_WORLD.size != self.size:
             raise UserError(f"mpi4py has loaded another MPI library than mpirun's. {_REMEDY}")

@@ -80,7 +80,7 @@ class ForecastTask(Task):
             return collection, collection.to_bytes()
         try:
             kept = Collection.from_bytes(stored)
-        except (ValueError, KeyError, TypeError):  # Format 1 has no checksums, so it may be damaged.
+        except ValueError, KeyError, TypeError:  # Format 1 has no checksums, so it may be damaged.
             raise UserError("The run's series.json is damaged. Restore it from a copy.") from None
         with suppress(UserError):  # Today's reader refuses some of what was guessed then.
             if _known_values(found := read_series(source, self.settings)) != _known_values(kept):

@@ -31,7 +31,7 @@ class Corpus:
     overlap: str  # Says which splits are the same, if any are
 
     @classmethod
-    def from_index(cls, tokenizer: Tokenizer, splits: dict[str, Any], index: dict[str, Any]) -> "Corpus":
+    def from_index(cls, tokenizer: Tokenizer, splits: dict[str, Any], index: dict[str, Any]) -> Corpus:
         rest = (index[name] for name in ("sizes", "unknown", "fingerprint", "overlap"))
         return cls(tokenizer, splits, np.array(index["counts"]), *rest)
 

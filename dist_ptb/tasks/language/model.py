@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterable, Iterator
-from itertools import islice, tee
+from itertools import batched, tee
 from pathlib import Path
 from typing import Any
 
@@ -90,8 +90,7 @@ class LanguageModel:
 
     def score(self, lines: Iterable[str], context: bool = False) -> Iterator[Score]:
         """Scores each line on its own or, with `context`, after the lines before it."""
-        remaining = iter([lines] if isinstance(lines, str) else lines)
-        groups = iter(lambda: list(islice(remaining, LINES_AT_ONCE)), [])
+        groups = map(list, batched([lines] if isinstance(lines, str) else lines, LINES_AT_ONCE, strict=False))
         return (score for group in self.score_groups(groups, context) for score in group)
 
     def score_groups(self, groups: Iterable[list[str]], context: bool = False) -> Iterator[list[Score]]:

@@ -28,7 +28,7 @@ class Scorer:
         self._block = 2 ** int(np.clip(np.log2(_LOGITS_AT_ONCE / len(weights["softmax_bias"])), 6, 8))
 
     @classmethod
-    def of(cls, network: Network, checkpoint: Checkpoint, first: int) -> "Scorer":
+    def of(cls, network: Network, checkpoint: Checkpoint, first: int) -> Scorer:
         weights = {name: tf.constant(array) for name, array in checkpoint.weights.items()}
         # A model trained on running text has hardly seen a zero state. So text starts from the mean of
         # the states that training left.

@@ -51,7 +51,7 @@ class Score:
         words, owners = self._tokenizer.words(self._text, self._encoded.ids)
         bits = np.bincount(owners, -self.log_probs / math.log(2), len(words))
         unknown = np.bincount(owners, self.unknown, len(words)) > 0
-        return list(map(WordScore, words, bits.tolist(), unknown.tolist()))
+        return list(map(WordScore, words, bits.tolist(), unknown.tolist(), strict=False))
 
 
 def bits_per_byte(nats: float, text_bytes: int | None, unknown_words: int) -> dict[str, float]:

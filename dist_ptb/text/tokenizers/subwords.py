@@ -59,7 +59,7 @@ class Subwords(Lossless):
                 num_threads=1,  # The count is written into the model, which must be the same on every host.
                 minloglevel=2,
             )
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             raise UserError(f"--vocab_size={size} cannot hold the 256 bytes and the text's characters.") from None
         return cls(model.getvalue())
 

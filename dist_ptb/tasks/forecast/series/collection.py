@@ -38,7 +38,7 @@ class Collection:
         return json.dumps({"calendar": asdict(self.calendar), "series": entries, "inputs": self.inputs}).encode()
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Collection":
+    def from_bytes(cls, content: bytes) -> Collection:
         record = json.loads(content)
         series = [Series(name, tick, *(np.array(a, float) for a in arrays)) for name, tick, *arrays in record["series"]]
         calendar = Calendar(**record["calendar"] | {"open": tuple(record["calendar"].get("open", ()))})
