@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from dist_ptb.distributed.elastic import Pool
+from dist_ptb.distributed.elastic import Pool, parse_hosts
 from dist_ptb.distributed.launchers import Horovodrun
 from dist_ptb.errors import TemporaryFailure, UserError
 from harness.jobs import QUICK_HOROVODRUN, TRAIN, as_flags, command, losses, wait_until
@@ -64,6 +64,13 @@ def test_rank_0_stays_put_and_silent_hosts_are_left_out():
     silent |= set(listed)
     with pytest.raises(TemporaryFailure, match="0 of 2 workers"):
         pool.enough({"first": 2})
+
+
+def test_a_scripts_hosts_keep_their_order():
+    assert list(parse_hosts("b:2\r\n\r\n a.lan \r\nc : 0", 4).items()) == [("b", 2), ("a.lan", 4), ("c", 0)]
+    for listing in "a", "a:two", "-oProxyCommand=x:1":
+        with pytest.raises(ValueError, match="not HOST:SLOTS"):
+            parse_hosts(listing, None)
 
 
 def test_a_restart_never_begins_again_unnoticed():

@@ -313,3 +313,14 @@ def test_the_chosen_gpus_reach_remote_hosts(ssh_hosts, tmp_path):
     line = [*ssh_hosts, f"PYTHON={sys.executable}", ROOT / "launch/gpu.sh", "--gpus=2,3", f"--hosts={ADDRESSES[1]}:2"]
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.stdout.count("sees 2,3") == 2, done.stdout + done.stderr
+
+
+@needs_hosts
+@pytest.mark.thorough
+def test_an_elastic_job_leaves_out_a_host_that_does_not_answer(ssh_hosts):
+    hosts = f"{ADDRESSES[1].rpartition('.')[0]}.9:2,{ADDRESSES[1]}:2"
+    options = ["-np", "2", "--min-np", "2", "-H", hosts, "--network-interface", LINK]
+    line = [*ssh_hosts, *QUICK_HOROVODRUN, *options, "sh", "-c", "echo one of $HOROVOD_SIZE"]
+    done = subprocess.run(line, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and done.stdout.count("one of 2") == 2, done.stderr
+    assert f"Starting on 2 workers: {ADDRESSES[1]}:2\n" in done.stderr

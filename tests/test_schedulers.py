@@ -46,6 +46,27 @@ def test_three_tasks_on_two_nodes_train_one_processs_model(slurm, launcher, tiny
     assert Run(tmp_path).result()["test_perplexity"] == pytest.approx(Run(tiny_run).result()["test_perplexity"], 1e-4)
 
 
+FIT = """
+import sys
+from dist_ptb import api
+from tests.support.keras_model import build, examples
+objective = {"loss": "sparse_categorical_crossentropy", "metrics": ["accuracy"]}
+api.fit(build(), examples(200), **objective, batch_size=48, log_every=1, save_path=sys.argv[1])
+"""
+
+
+@on_cluster
+@pytest.mark.thorough
+def test_a_keras_model_under_srun(slurm, tmp_path):
+    """With nothing held out, the workers also share the metrics on the training data."""
+    for tasks in "1", "2":
+        said = slurm.output("srun", "-N", tasks, sys.executable, "-c", FIT, tmp_path / tasks, cwd=ROOT)
+        assert f"workers {tasks}" in said
+    assert losses(tmp_path / "2") == pytest.approx(losses(tmp_path / "1"), rel=1e-4)
+    one, two = ([Run(tmp_path / tasks).result()[f"train_{name}"] for name in ("loss", "accuracy")] for tasks in "12")
+    assert two == pytest.approx(one, rel=1e-4)
+
+
 @on_cluster
 @pytest.mark.thorough
 @pytest.mark.parametrize(

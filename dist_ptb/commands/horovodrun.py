@@ -77,16 +77,13 @@ def _is_elastic(arguments: Any) -> bool:
 
 def _pool(arguments: Any) -> elastic.Pool:
     from horovod.runner.common.util import hosts
-    from horovod.runner.elastic.discovery import HostDiscoveryScript
     from horovod.runner.util import network, remote
 
     def listed() -> dict[str, int]:
         if not arguments.host_discovery_script:
             return dict(hosts.parse_hosts_and_slots(_fixed_hosts(arguments))[1])
-        found = HostDiscoveryScript(arguments.host_discovery_script, arguments.slots).find_available_hosts_and_slots()
-        if None in found.values():
-            raise ValueError("it names a host without :SLOTS, which needs --slots-per-host")
-        return dict(found)
+        script = subprocess.run(arguments.host_discovery_script, shell=True, stdout=subprocess.PIPE, check=True)
+        return elastic.parse_hosts(script.stdout.decode("utf-8-sig"), arguments.slots)
 
     def answers(host: str) -> bool:
         line = remote.get_remote_command("true", host, arguments.ssh_port, arguments.ssh_identity_file, timeout_s=5)

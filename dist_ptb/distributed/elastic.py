@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import signal
 import subprocess
 import time
@@ -59,10 +60,21 @@ class Pool:
     def _listed(self) -> Hosts:
         try:
             self._last_listed = self.listed()
-        except (RuntimeError, ValueError, OSError) as error:
+        except (subprocess.CalledProcessError, ValueError, OSError) as error:
             if self._last_listed is None:  # Later on, a script that fails for a while must not end the job.
-                raise UserError(f"Cannot list the hosts: {error}.") from None
+                raise UserError(f"Cannot list the hosts: {str(error).rstrip('.')}.") from None
         return self._last_listed
+
+
+def parse_hosts(listing: str, usual_slots: int | None) -> Hosts:
+    """Horovod's own parser loses the order, so rank 0 would have another host each time that the job is launched."""
+    hosts = {}
+    for line in filter(None, map(str.strip, listing.splitlines())):
+        found = re.fullmatch(r"(\w[\w.-]*)(?:\s*:\s*(\d+))?", line)
+        if not found or not (found[2] or usual_slots):
+            raise ValueError(f"{line[:60]!r} is not HOST:SLOTS, nor a HOST with --slots-per-host")
+        hosts[found[1]] = int(found[2] or usual_slots or 0)
+    return hosts
 
 
 def supervise(command: list[str], pool: Pool, most_restarts: int | None) -> int:

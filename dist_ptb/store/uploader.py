@@ -140,6 +140,8 @@ class Uploader:
     def _send(self, snapshot: _Snapshot) -> None:
         changed = [name for name, file in snapshot.items() if self._sent.get(name) != file[1:]]
         for name in [*sorted(changed, key=_turn), *(self._sent.keys() - snapshot.keys())]:
+            if self._is_closed:
+                return
             if self._last_writer() != self._token:
                 raise TakenOver(f"Another job has taken over {self.store.path}. This one's work is in {self.copy}.")
             if file := snapshot.get(name):

@@ -1,6 +1,5 @@
 """A run from start to end on one worker: read the folder, agree, restore, train, test."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -15,15 +14,14 @@ from dist_ptb.settings.code import imported
 from dist_ptb.settings.declaration import plain
 from dist_ptb.store.checkpoints import Checkpoint, Progress
 from dist_ptb.store.run import Run
-from dist_ptb.store.writer import RunWriter, as_json, retrying
+from dist_ptb.store.writer import RunWriter, retrying
 from dist_ptb.system.files import absolute, location
 from dist_ptb.tasks import listing
-from dist_ptb.tasks.base import Outcome, Task
-from dist_ptb.tasks.team import Team
-from dist_ptb.training import assembly, curves, header, snapshots, verdict
+from dist_ptb.tasks.base import Task
+from dist_ptb.training import assembly, ending, header, snapshots, verdict
 from dist_ptb.training.advice import advice, finished_message
 from dist_ptb.training.console import Console
-from dist_ptb.training.loop import Loop, describe
+from dist_ptb.training.loop import Loop
 from dist_ptb.training.request import Request, Stored
 from dist_ptb.training.stepper import Stepper
 
@@ -154,8 +152,7 @@ class Session:
         if loop.run():
             if note := loop.judge():
                 self.console.say(note)
-            started, tested = time.monotonic(), self._test()
-            result = self.group.chiefs(lambda: self._finish(progress, tested, note, started))
+            result = ending.finish(self.group, self.task, self.writer, progress, note)
             self._finish_uploads(_STORE_PATIENCE, interruptible=True)
             self.console.say(result["summary"])
         else:
@@ -163,52 +160,12 @@ class Session:
             self._finish_uploads(_STORE_PATIENCE, interruptible=True)
             go_on = self._advice("To go on", max_steps=None)
             self.console.say(f"Saved at step {progress.step}, as --max_steps asks. {go_on}")
-        self._hand_back(self._writer_best)
+        self._hand_back(lambda: self._writer.best())
         self.folder = self.group.chiefs(lambda: str(self._writer.path), interruptible=False)
         return dict(result)
 
-    def _test(self) -> tuple[Outcome, int]:
-        """On rank 0: the outcome, and the step of the checkpoint that gave it."""
-        group, task, engine = self.group, self.task, self.group.engine
-        is_shared = type(task).test_together is not Task.test_together
-        best = group.on_chief(self._writer_best)
-        if is_shared:
-            best = group.from_chief(best, _bytes_without_slots, Checkpoint.from_bytes)
-
-        def test(gather: Callable[[bytes], list[bytes]]) -> tuple[Outcome, int]:
-            if best is None:
-                return Outcome(), 0
-            with tf.device(engine.devices.names[0]):
-                return task.test_together(best, Team(engine.rank, engine.size, gather)), best.progress.step
-
-        return group.in_step(test)
-
-    def _writer_best(self) -> Checkpoint:
-        return self._writer.best()
-
     def _finish_uploads(self, patience: float, interruptible: bool = False) -> None:
         self.group.on_chief(lambda: self._writer.finish_uploads(patience), interruptible)
-
-    def _finish(self, progress: Progress, tested: tuple[Outcome, int], note: str, started: float) -> dict[str, Any]:
-        task, (outcome, best_step) = self.task, tested
-        curves.draw(task, progress, self._writer)
-        is_the_best = progress.best and progress.best[0] == best_step  # Unless that one was damaged
-        measures = progress.best_measures if is_the_best else {}
-        if (loss := dict(progress.validations).get(best_step)) is not None:
-            measures = {task.measure: task.measured(loss)} | measures
-        recent = f"training {task.training_measure} {task.measured(progress.recent_loss or 0):.5g}"
-        result = {
-            "steps": progress.step,
-            "seconds": round(progress.seconds + time.monotonic() - started, 2),
-            "best_step": best_step,
-            **{f"valid_{name}": value for name, value in measures.items()},
-            **outcome.measures,
-            **({"note": note} if note else {}),
-            "summary": outcome.summary or (f"best validation {describe(measures)}" if measures else recent),
-        }
-        # result.json comes last, since it is what marks the run as finished.
-        self._writer.write({**outcome.files, "result.json": as_json(result)})
-        return result
 
     def _hand_back(self, read_best: Callable[[], Checkpoint]) -> None:
         if type(self.task).receive is not Task.receive:
@@ -269,8 +226,3 @@ class Session:
     def _writer(self) -> RunWriter:
         assert self.writer, "Only rank 0 has one."
         return self.writer
-
-
-def _bytes_without_slots(checkpoint: Checkpoint) -> bytes:
-    arrays = {name: array for name, array in checkpoint.arrays.items() if not name.startswith("optimizer/")}
-    return Checkpoint(checkpoint.progress, arrays).to_bytes()
