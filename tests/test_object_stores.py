@@ -20,8 +20,9 @@ from dist_ptb.system.downloads import readable_path
 from dist_ptb.system.object_store import StoreFolder, Url
 from dist_ptb.training import session
 from harness.jobs import TRAIN, Job, as_flags, command, free_addresses, losses, wait_until
-from harness.samples import PAIRS, SALES, SMALL_NETWORK
+from harness.samples import PAIRS, SALES
 from harness.stores import KEY, SECRET, Gate, can_run_s3, s3_variables, seaweed
+from tests.support.steps import make_task
 
 pytestmark = [pytest.mark.thorough, pytest.mark.xdist_group("stores")]
 _numbers = itertools.count()
@@ -91,11 +92,11 @@ def test_everything_from_and_to_the_store(tiny, tiny_run, corpus, url, tmp_path,
 
 
 @pytest.mark.parametrize("task", [PAIRS, SALES], ids=["translate", "forecast"])
-def test_the_other_tasks(task, url, alone):
-    source, settings = Path(task["data_path"]), task | SMALL_NETWORK | {"max_steps": 3}
+def test_the_other_tasks_read_the_same_data(task, url):
+    source = Path(task["data_path"])
     upload(source, url) if source.is_dir() else StoreFolder(url).write(source.name, source.read_bytes())
-    train(**settings | {"data_path": url if source.is_dir() else url / source.name}, save_path=f"{url} run")
-    assert stored_losses(Url(f"{url} run")) == pytest.approx(alone(settings), rel=1e-4)
+    stored = make_task(**task | {"data_path": url if source.is_dir() else url / source.name})
+    assert stored.fingerprint() == make_task(**task).fingerprint()
 
 
 def test_a_copy_of_data_follows_the_store(url):

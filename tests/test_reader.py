@@ -1,12 +1,15 @@
+import os
+
 import numpy as np
 import pytest
 import treebank
 
-from dist_ptb.api import train
 from dist_ptb.errors import UserError
 from dist_ptb.reader import ptb_producer, ptb_raw_data
+from dist_ptb.store.run import Run
 from dist_ptb.tasks.language.corpus_cache import load_corpus
 from dist_ptb.tasks.language.settings import LanguageSettings
+from harness.jobs import command
 
 
 @pytest.fixture(scope="module")
@@ -59,5 +62,7 @@ def test_windows_follow_each_row():
 @pytest.mark.thorough
 def test_the_quick_recipe_reaches_its_perplexity(tmp_path):
     """The tutorial's `small` publishes 121.39 on validation after five epochs."""
-    result = train(model="quick", save_path=tmp_path)
+    done = command("train", "--model=quick", f"--save_path={tmp_path}", env=os.environ | {"XLA_FLAGS": ""})
+    assert done.returncode == 0, done.stderr
+    result = Run(tmp_path).result()
     assert (result["valid_perplexity"], result["test_perplexity"]) == pytest.approx((118.1, 112.3), abs=0.7)

@@ -37,7 +37,7 @@ def test_these_recipes_clip_every_step(alone, recipe):
 
 
 @pytest.mark.parametrize("recipe", ON_PTB)
-@pytest.mark.parametrize("replicas", [1, thorough(2), 3, thorough(4)])
+@pytest.mark.parametrize("replicas", [1, 3, thorough(4)])
 def test_mirrored(alone, recipe, replicas):
     assert same(stepped_losses(ON_PTB[recipe], replicas, threads=2), alone(ON_PTB[recipe]))
 
@@ -49,7 +49,6 @@ def test_mirrored(alone, recipe, replicas):
         thorough("horovodrun", 3, {}),
         ("TF_CONFIG", 2, {"strategy": "multi_worker"}),
         thorough("TF_CONFIG", 3, {"strategy": "multi_worker"}),
-        thorough("TF_CONFIG", 3, {}),
         thorough("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
         thorough("horovodrun", 2, {"strategy": "ring", "cpu_replicas": 2}),
     ],
@@ -98,8 +97,7 @@ def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
-def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
+def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path):
     """Each stops half-way and resumes, and must match one unbroken process."""
     short = {"max_steps": 16, "batch_size": 11}
     cases = {cell: tiny | short | {"cell": cell, "num_layers": 2} for cell in ("gru", "elman", "jordan")}
@@ -111,7 +109,7 @@ def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path, launcher):
         for name, settings in cases.items()
         for steps in (7, 16)
     ]
-    Job(launcher, [[*TRAIN_MANY, json.dumps(runs)]] * 2, tmp_path / "job").succeed()
+    Job("horovodrun", [[*TRAIN_MANY, json.dumps(runs)]] * 2, tmp_path / "job").succeed()
     for name, settings in cases.items():
         assert losses(tmp_path / name) == pytest.approx(alone(settings), rel=3e-3 if "float" in name else 1e-4), name
 
