@@ -1,7 +1,8 @@
 """Real text: `python -m benchmarks.corpus DATA [PART ...]`. Each part prints a table for docs/text_speed.md.
 
 DATA holds tiny_shakespeare.txt, and novels/ with the folders train, valid and test.
-The parts are novels, best, transformer, shakespeare, sizes and scale. All of them take over an hour.
+The parts are quick, fast, best, transformer, shakespeare, sizes and scale. `transformer` needs `fast` on the same machine.
+All of them take over an hour.
 """
 
 import gzip
@@ -24,8 +25,8 @@ from dist_ptb.tasks.language.settings import LanguageSettings
 
 KEPT = RESULTS / "novels.json"
 NANOGPT = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch": 12, "steps": 2000, "rate": 1e-3}
-_MODERN = {"heads": 4, "context": 128, "batch": 16, "rate": 0.004, "muon_rate": 0.02, "compiled": True}
-TRANSFORMERS = [_MODERN | {"layers": 3, "width": 128}, _MODERN | {"layers": 3, "width": 192}]
+TRANSFORMER = {"layers": 4, "heads": 4, "width": 160, "context": 128, "batch": 16, "sampled_words": 400}
+TRANSFORMER |= {"rate": 0.008, "muon_rate": 0.02, "compiled": True}
 
 
 def kept() -> dict[str, Any]:
@@ -43,9 +44,12 @@ def train_on_novels(data: Path, folder: Path, model: str) -> None:
     publish("novels", ["`--model`", "Validation, bits per byte", "Test", "Seconds", "Peak GB"], rows)
 
 
-def novels(data: Path, folder: Path) -> None:
-    for model in "quick", "fast":
-        train_on_novels(data, folder, model)
+def quick(data: Path, folder: Path) -> None:
+    train_on_novels(data, folder, "quick")
+
+
+def fast(data: Path, folder: Path) -> None:
+    train_on_novels(data, folder, "fast")
 
 
 def best(data: Path, folder: Path) -> None:
@@ -54,20 +58,22 @@ def best(data: Path, folder: Path) -> None:
 
 def train_peer(folder: Path, train: np.ndarray, valid: np.ndarray, case: dict[str, Any]) -> Timed:
     np.savez(folder / "ids.npz", train=train, valid=valid)
-    return timed([PEERS_PYTHON, "-m", "benchmarks.trainers.transformer", folder / "ids.npz", json.dumps(case)])
+    # Otherwise glibc hands PyTorch's large buffers back at every step, and each of their pages faults again.
+    keeping_memory = "env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 32}"
+    return timed(
+        [*keeping_memory, PEERS_PYTHON, "-m", "benchmarks.trainers.transformer", folder / "ids.npz", json.dumps(case)]
+    )
 
 
 def transformer(data: Path, folder: Path) -> None:
-    """Each gets the default run's subwords, and as long to train as that whole process took."""
+    """It gets the default run's subwords, and as long to train as that whole process took."""
     corpus, ours = load_corpus(LanguageSettings(data_path=str(data / "novels"))), kept()
     train, valid = corpus.splits["train"][:], corpus.splits["valid"]
     given = {"seconds": ours["fast"]["seconds"], "vocabulary": len(corpus.vocabulary), "precision": PRECISIONS[-1]}
-    rows = []
-    for case in TRANSFORMERS:
-        found = train_peer(folder, train, valid, case | given).json()
-        bits = found["loss"] / math.log(2) * len(valid) / corpus.sizes["valid"]
-        shape = f"{case['layers']} layers of {case['width']}"
-        rows.append([shape, f"{bits:.3f}", f"{given['seconds']:.0f}", f"{found['tokens'] / 1e6:.1f}"])
+    found = train_peer(folder, train, valid, TRANSFORMER | given).json()
+    bits = found["loss"] / math.log(2) * len(valid) / corpus.sizes["valid"]
+    shape = f"{TRANSFORMER['layers']} layers of {TRANSFORMER['width']}"
+    rows = [[shape, f"{bits:.3f}", f"{given['seconds']:.0f}", f"{found['tokens'] / 1e6:.1f}"]]
     publish("transformer", ["Transformer", "Validation, bits per byte", "Seconds", "Million subwords read"], rows)
 
 
@@ -126,7 +132,7 @@ def scale(data: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (novels, best, transformer, shakespeare, sizes, scale)}
+    parts = {part.__name__: part for part in (quick, fast, best, transformer, shakespeare, sizes, scale)}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
         for name in sys.argv[2:] or parts:

@@ -2,6 +2,7 @@
 
 A case with `seconds` trains a modern network for that long: rotary positions, RMS norms, a squared ReLU, and Muon
 for the matrices. Compiling is not counted. A case with `steps` is nanoGPT's recipe for tiny Shakespeare on a CPU.
+With `sampled_words` it trains on dist_ptb's own sampled softmax, which spares it most of its arithmetic.
 """
 
 import json
@@ -15,6 +16,8 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
+
+from dist_ptb.tasks.language.word_sets import WordSets
 
 torch.set_num_threads(len(os.sched_getaffinity(0)))
 torch.set_flush_denormal(True)
@@ -61,11 +64,14 @@ class Transformer(nn.Module):
         self.positions = None if self.is_modern else nn.Parameter(0.02 * torch.randn(case["context"], width))
         self.bias = nn.Parameter(((counts + 1) / counts.sum()).log()) if self.is_modern else None
 
-    def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        """From [rows, context + 1] to the nats of each id but the first."""
-        x = functional.embedding(ids[:, :-1], self.embedding)
+    def forward(self, ids: torch.Tensor, words: Any = None, log_chances: Any = None) -> torch.Tensor:
+        """From [rows, context + 1] to the nats of each id but the first. With `words`, ids are places among those."""
+        table, bias = self.embedding, self.bias
+        if words is not None:
+            table, bias = functional.embedding(words, table), bias[words] - log_chances
+        x = functional.embedding(ids[:, :-1], table)
         x = functional.rms_norm(x, x.shape[-1:]) if self.is_modern else x + self.positions
-        logits = functional.linear(self.norm(self.blocks(x)), self.embedding, self.bias)
+        logits = functional.linear(self.norm(self.blocks(x)), table, bias)
         return functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten(), reduction="none").view(len(ids), -1)
 
 
@@ -107,13 +113,26 @@ def validation_loss(model: nn.Module, ids: torch.Tensor, context: int, overlaps:
     return float(torch.cat(nats).mean())
 
 
+class Batches:
+    """Windows in random order, by step."""
+
+    def __init__(self, ids: torch.Tensor, case: dict[str, Any], stride: int) -> None:
+        self._windows, self._rows = ids.unfold(0, case["context"] + 1, stride), case["batch"]
+        self._order = torch.randperm(len(self._windows))
+        self.words = self._rows * (case["context"] + 1)
+
+    def __getitem__(self, step: int) -> np.ndarray:
+        return self._windows[self._order[(step * self._rows + torch.arange(self._rows)) % len(self._order)]].numpy()
+
+
 def main(path: str, case: dict[str, Any]) -> dict[str, float]:
     train, valid = (torch.tensor(np.load(path)[split]).long() for split in ("train", "valid"))
-    model = Transformer(case, torch.bincount(train, minlength=case["vocabulary"]))
+    counts = torch.bincount(train, minlength=case["vocabulary"])
+    model = Transformer(case, counts)
     optimizers, network = optimizers_for(model, case), torch.compile(model) if case.get("compiled") else model
     peaks = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
-    windows = train.unfold(0, case["context"] + 1, case["context"] if model.is_modern else 1)
-    order = torch.randperm(len(windows))
+    batches = Batches(train, case, stride=case["context"] if model.is_modern else 1)
+    sets = WordSets(batches, 5000, counts.numpy(), case["sampled_words"]) if case.get("sampled_words") else None
     step, done, started = 0, 0.0, time.perf_counter()
     while done < 1:
         if model.is_modern:
@@ -126,9 +145,12 @@ def main(path: str, case: dict[str, Any]) -> dict[str, float]:
             )
         for group, peak in peaks:
             group["lr"] = peak * share
-        rows = order[(step * case["batch"] + torch.arange(case["batch"])) % len(order)]
+        inputs = [torch.tensor(batches[step])]
+        if sets:
+            words, places = sets.choose(batches[step], np.random.default_rng(step))
+            inputs = [torch.tensor(places).long(), torch.tensor(words).long(), torch.tensor(sets.log_chance[words])]
         with torch.autocast("cpu", torch.bfloat16, enabled=case["precision"] == "bfloat16"):
-            loss = network(windows[rows]).mean()
+            loss = network(*inputs).mean()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for optimizer in optimizers:

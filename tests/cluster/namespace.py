@@ -82,6 +82,6 @@ class Namespace:
     def describe(self):
         print(self.kubectl("get", "jobs,pods"), self.kubectl("get", "events", "--field-selector=type=Warning"))
         for pod in self.get("pods"):
-            if pod["status"]["phase"] != "Pending":
+            if pod["status"]["phase"] != "Pending" and "containerStatuses" in pod["status"]:
                 name = pod["metadata"]["name"]
                 print(name, ending(pod).get("exitCode"), self.kubectl("logs", "--tail=20", name), sep="\n")
