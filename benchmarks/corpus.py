@@ -1,8 +1,8 @@
 """Real text: `python -m benchmarks.corpus DATA [PART ...]`. Each part prints a table for docs/text_speed.md.
 
 DATA holds tiny_shakespeare.txt, and novels/ with the folders train, valid and test.
-The parts are quick, fast, best, transformer, shakespeare, sizes and scale. `transformer` needs `fast` on the same machine.
-All of them take over an hour.
+The parts are quick, fast, best, transformer, shakespeare, sizes and scale.
+`transformer` needs `fast` to have run on the same machine. All of them take over an hour.
 """
 
 import gzip
