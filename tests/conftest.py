@@ -19,6 +19,8 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # This process, and the workers that it starts, stay on the CPU. The tests marked `gpu` give theirs this back.
 os.environ.setdefault("GPU_TEST_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Tiny networks take longer to optimise than to run. The quick recipe, the cluster and real GPUs get optimised code.
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_backend_optimization_level=0"
 start_tensorflow()
 import tensorflow as tf  # noqa: E402
 

@@ -15,6 +15,7 @@ from dist_ptb.store.run import Run
 from dist_ptb.tasks.language import ptb
 from harness.jobs import ROOT
 from harness.samples import generated_text
+from tests.support.marks import thorough
 
 SHORT = {"hidden_size": 8, "embedding_size": 8, "num_layers": 1, "cpu_replicas": 0}
 _BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.S)
@@ -33,7 +34,7 @@ OUTPUTS = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [PAGES[0], *map(thorough, PAGES[1:])], ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch, capsys):
     """Commands run in this process, without their launcher, and with generated text in place of PTB."""
     monkeypatch.chdir(tmp_path)

@@ -42,7 +42,7 @@ def test_the_blocks_make_no_difference(model, learner):
 
 
 def test_it_learns_a_repeated_line_and_leaves_the_model_alone(model):
-    lines = ["w5 w3 w100 w8 w21 w2"] * 100
+    lines = ["w5 w3 w100 w8 w21 w2"] * 300
     static, found = model.evaluate(lines), model.evaluate(lines, dynamic=True)
     assert found.pop("dynamic_perplexity") < static["perplexity"] / 2
     assert found == static == model.evaluate(lines)

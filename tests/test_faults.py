@@ -14,10 +14,13 @@ import pytest
 from dist_ptb.store.run import Run
 from harness.hosts import LINK, Hosts
 from harness.jobs import HOROVODRUN, TRAIN, Job, as_flags, free_addresses, losses, wait_until
-from tests.support.marks import needs_hosts, thorough
+from tests.support.marks import exhaustive, needs_hosts, thorough
 
 ENGINES = {"horovod": "horovodrun", "multi_worker": "TF_CONFIG", "ring": "TF_CONFIG"}
-each_engine = pytest.mark.parametrize("engine", ENGINES)
+
+
+def each_engine(in_ci):
+    return pytest.mark.parametrize("engine", [name if name == in_ci else exhaustive(name) for name in ENGINES])
 
 
 @pytest.fixture
@@ -48,7 +51,7 @@ def saved_step(run):
         ("horovod", signal.SIGINT),
         thorough("multi_worker", signal.SIGTERM),
         thorough("ring", signal.SIGHUP),
-        thorough("horovod", signal.SIGUSR1),
+        exhaustive("horovod", signal.SIGUSR1),
     ],
 )
 def test_a_signal_to_one_worker_stops_all_at_one_step(endless, run, tmp_path, engine, number):
@@ -88,8 +91,14 @@ def test_sigterm_to_horovodrun_saves_and_prints_a_command_that_resumes(endless, 
 
 
 @pytest.mark.thorough
-@each_engine
-@pytest.mark.parametrize(("victim", "number"), [(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGSTOP)])
+@pytest.mark.parametrize(
+    ("engine", "victim", "number"),
+    [
+        (engine, *loss) if i == j else exhaustive(engine, *loss)
+        for i, engine in enumerate(ENGINES)
+        for j, loss in enumerate([(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGSTOP)])
+    ],
+)
 def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, engine, victim, number):
     with pair(engine, endless, tmp_path) as job:
         wait_for_training(run)
@@ -100,7 +109,7 @@ def test_a_lost_peer_ends_the_others_with_75(endless, run, tmp_path, engine, vic
 
 @needs_hosts
 @pytest.mark.thorough
-@each_engine
+@each_engine(in_ci="ring")
 def test_a_cut_link_ends_both_sides_with_75(endless, run, tmp_path, engine):
     with (
         Hosts() as hosts,
@@ -112,7 +121,7 @@ def test_a_cut_link_ends_both_sides_with_75(endless, run, tmp_path, engine):
 
 
 @pytest.mark.thorough
-@each_engine
+@each_engine(in_ci="horovod")
 def test_a_slow_save_is_not_a_lost_peer(endless, run, tmp_path, engine):
     slow = (
         "import time; from dist_ptb.commands import cli, train; "
@@ -180,7 +189,7 @@ def test_workers_that_have_met_need_no_name_server_and_no_proxy(endless, run, tm
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("lost", [0, 1])
+@pytest.mark.parametrize("lost", [0, exhaustive(1)])
 def test_a_replacement_waits_for_its_peer_to_be_replaced_too(endless, run, tmp_path, lost):
     """A worker lost before the first sum leaves the other waiting, with its port still open."""
     line, addresses = [*endless, "--max_steps=5", "--peer_timeout=20", "--strategy=multi_worker"], free_addresses(2)
@@ -213,7 +222,7 @@ def test_a_worker_that_waits_for_its_peers_obeys_sigterm(endless, tmp_path):
         assert job.codes(seconds=30) == [143]
 
 
-@each_engine
+@each_engine(in_ci="multi_worker")
 @pytest.mark.thorough
 def test_a_long_compile_is_not_a_lost_peer(endless, run, tmp_path, engine):
     """One worker's first call takes three times --peer_timeout, with no allowance left to hide behind."""
@@ -227,7 +236,7 @@ def test_a_long_compile_is_not_a_lost_peer(endless, run, tmp_path, engine):
     assert saved_step(run) == 5
 
 
-@each_engine
+@each_engine(in_ci="multi_worker")
 @pytest.mark.thorough
 def test_a_worker_that_freezes_while_compiling_is_still_lost(endless, tmp_path, engine):
     frozen = (
@@ -241,7 +250,7 @@ def test_a_worker_that_freezes_while_compiling_is_still_lost(endless, tmp_path, 
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("engine", ["horovod", "multi_worker", "ring"])
+@pytest.mark.parametrize("engine", [exhaustive("horovod"), "multi_worker", exhaustive("ring")])
 def test_a_calling_program_gets_an_error_for_a_frozen_peer_and_can_exit(tiny, run, tmp_path, engine):
     settings = tiny | {"epochs": 300, "save_path": str(run), "peer_timeout": 4, "strategy": engine}
     program = (

@@ -21,17 +21,16 @@ from dist_ptb.training.placement import preferred_precision, wire_type
 from harness.jobs import QUICK_HOROVODRUN, STOCK_HOROVODRUN, TRAIN, Job, as_flags, command, free_addresses, losses
 from harness.samples import PAIRS, SALES, SMALL_NETWORK
 from tests.support import kernels
-from tests.support.marks import thorough
+from tests.support.marks import exhaustive, thorough
 from tests.support.steps import make_settings, make_stepper, make_task, stepped_losses
 
 SHORT = SMALL_NETWORK | {"max_steps": 4, "batch_size": 11}
 TOLERANCES = {"float32": 1e-4, "bfloat16": 1e-2, "float16": 1e-2}
 TASKS, CELLS = ("language", "translate", "forecast"), ("lstm", "gru", "elman", "jordan")
 PRECISIONS = ("bfloat16", "float32", "float16")
-QUICK_CASES = {("language", "lstm", "bfloat16")}
 # Every task meets every cell and every precision, and so does every cell.
 EVERY_PAIR = [(task, cell, PRECISIONS[(i + j) % 3]) for i, task in enumerate(TASKS) for j, cell in enumerate(CELLS)]
-EVERY_CASE = [case if case in QUICK_CASES else thorough(*case) for case in EVERY_PAIR]
+EVERY_CASE = [(thorough if case[0] != "translate" or case[1] == "gru" else exhaustive)(*case) for case in EVERY_PAIR]
 
 
 @pytest.fixture
@@ -171,10 +170,10 @@ def test_a_gpu_that_cannot_be_used_is_explained(unusable_gpu, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("launcher", "flags", "replicas"),
     [
-        ([], [], 1),
-        ([], ["--cpu_replicas=2"], 2),
+        exhaustive([], [], 1),
+        exhaustive([], ["--cpu_replicas=2"], 2),
         ([*QUICK_HOROVODRUN, "-np", "2"], [], 2),
-        ([*STOCK_HOROVODRUN, "-np", "2"], ["--strategy=multi_worker"], 2),
+        exhaustive([*STOCK_HOROVODRUN, "-np", "2"], ["--strategy=multi_worker"], 2),
     ],
 )
 def test_the_doctor(launcher, flags, replicas):

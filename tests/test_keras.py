@@ -15,6 +15,7 @@ from dist_ptb.errors import Diverged, UserError
 from dist_ptb.training.messages import Layout
 from harness.jobs import Job, losses
 from tests.support.keras_model import build, examples, fit
+from tests.support.marks import exhaustive
 
 PLAIN_SGD = {"optimizer": "sgd", "learning_rate": 0.1, "schedule": "constant", "warmup_steps": 0, "max_grad_norm": 1e9}
 X = np.random.default_rng(0).normal(size=(24, 3))
@@ -51,12 +52,12 @@ def test_the_model_holds_the_best_weights_and_every_row_is_validated(fitted):
 @pytest.mark.parametrize(
     ("launcher", "workers", "strategy", "options"),
     [
-        ("horovodrun", 2, "horovod", []),
+        exhaustive("horovodrun", 2, "horovod", []),
         ("horovodrun", 3, "horovod", []),
         ("TF_CONFIG", 2, "multi_worker", []),  # The model is built first, so the ring stands in.
-        ("TF_CONFIG", 3, "auto", []),
+        exhaustive("TF_CONFIG", 3, "auto", []),
         ("TF_CONFIG", 2, "multi_worker", ["--start"]),
-        ("TF_CONFIG", 3, "multi_worker", ["--start"]),
+        exhaustive("TF_CONFIG", 3, "multi_worker", ["--start"]),
     ],
 )
 def test_workers_follow_one_process_and_resume_on_another_count(fitted, tmp_path, launcher, workers, strategy, options):

@@ -16,7 +16,7 @@ from dist_ptb.store.run import Run
 from dist_ptb.tasks.listing import task_class
 from harness.jobs import QUICK_HOROVODRUN, ROOT, TRAIN, Job, command, losses
 from harness.samples import PAIRS, SALES, SMALL_NETWORK, generated_text
-from tests.support.marks import thorough
+from tests.support.marks import exhaustive, thorough
 from tests.support.own_code import MY_GRU, Drift
 from tests.support.steps import make_settings
 
@@ -186,7 +186,7 @@ def test_data_from_python_is_the_files(tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [exhaustive(1), 2])
 @pytest.mark.parametrize(
     ("example", "epochs", "last_line"),
     [

@@ -17,7 +17,7 @@ TOLERANCES = {"float32": 1e-4, "bfloat16": 1e-2, "float16": 1e-2}
 @pytest.fixture(scope="module")
 def environment():
     """With the GPUs that conftest.py has hidden from this process."""
-    variables = os.environ | {"CUDA_VISIBLE_DEVICES": os.environ["GPU_TEST_DEVICES"]}
+    variables = os.environ | {"CUDA_VISIBLE_DEVICES": os.environ["GPU_TEST_DEVICES"], "XLA_FLAGS": ""}
     if variables["CUDA_VISIBLE_DEVICES"] == "all":
         del variables["CUDA_VISIBLE_DEVICES"]
     return variables

@@ -22,7 +22,7 @@ from dist_ptb.tasks.language.windows import Windows
 from harness.hosts import ADDRESSES, LINK, Hosts
 from harness.jobs import QUICK_HOROVODRUN, ROOT, STOCK_HOROVODRUN, TRAIN, Job, as_flags, command, losses, wait_until
 from harness.samples import PAIRS, SALES, SMALL_NETWORK, generated_text
-from tests.support.marks import needs_hosts, thorough
+from tests.support.marks import exhaustive, needs_hosts, thorough
 from tests.support.own_code import Drift
 from tests.support.steps import make_task
 
@@ -230,8 +230,8 @@ def listening_addresses(process):
     ("launcher", "flags", "is_open"),
     [
         (QUICK_HOROVODRUN, [], False),
-        (QUICK_HOROVODRUN, ["--plan=gpu", "--num_steps=3"], False),
-        (QUICK_HOROVODRUN, ["--strategy=multi_worker"], False),
+        exhaustive(QUICK_HOROVODRUN, ["--plan=gpu", "--num_steps=3"], False),
+        exhaustive(QUICK_HOROVODRUN, ["--strategy=multi_worker"], False),
         (STOCK_HOROVODRUN, ["--strategy=multi_worker"], True),
     ],
 )
@@ -283,7 +283,7 @@ def ssh_hosts(tmp_path):
 
 @pytest.mark.thorough
 @needs_hosts
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [exhaustive(signal.SIGTERM), signal.SIGKILL])
 def test_workers_behind_ssh_save_and_leave_when_their_launcher_has_gone(ssh_hosts, tiny, tmp_path, number):
     run = tmp_path / "run"
     launch = [*ssh_hosts, *STOCK_HOROVODRUN, "-np", "2", "-H", f"{ADDRESSES[1]}:2", "--network-interface", LINK]

@@ -14,7 +14,7 @@ from dist_ptb.training.step import Step
 from harness.hosts import Hosts
 from harness.jobs import HOROVODRUN, QUICK_HOROVODRUN, TRAIN, Job, as_flags, losses
 from harness.samples import PAIRS, SALES, SMALL_NETWORK
-from tests.support.marks import needs_hosts, thorough
+from tests.support.marks import exhaustive, needs_hosts, thorough
 from tests.support.steps import make_task, stepped_losses
 
 # No count from 2 to 4 divides these rows, and these limits clip every step.
@@ -37,7 +37,7 @@ def test_these_recipes_clip_every_step(alone, recipe):
 
 
 @pytest.mark.parametrize("recipe", ON_PTB)
-@pytest.mark.parametrize("replicas", [1, 3, thorough(4)])
+@pytest.mark.parametrize("replicas", [exhaustive(1), 3, exhaustive(4)])
 def test_mirrored(alone, recipe, replicas):
     assert same(stepped_losses(ON_PTB[recipe], replicas, threads=2), alone(ON_PTB[recipe]))
 
@@ -46,11 +46,11 @@ def test_mirrored(alone, recipe, replicas):
     ("launcher", "workers", "engine"),
     [
         ("horovodrun", 2, {}),
-        thorough("horovodrun", 3, {}),
-        ("TF_CONFIG", 2, {"strategy": "multi_worker"}),
-        thorough("TF_CONFIG", 3, {"strategy": "multi_worker"}),
+        exhaustive("horovodrun", 3, {}),
+        thorough("TF_CONFIG", 2, {"strategy": "multi_worker"}),
+        exhaustive("TF_CONFIG", 3, {"strategy": "multi_worker"}),
         thorough("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
-        thorough("horovodrun", 2, {"strategy": "ring", "cpu_replicas": 2}),
+        exhaustive("horovodrun", 2, {"strategy": "ring", "cpu_replicas": 2}),
     ],
 )
 def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
@@ -68,7 +68,7 @@ def test_workers(alone, tiny, tmp_path, launcher, workers, engine):
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("launcher", "workers", "recipe"),
-    [([HOROVODRUN], 4, "fast"), (QUICK_HOROVODRUN, 4, "small")],
+    [([HOROVODRUN], 4, "fast"), exhaustive(QUICK_HOROVODRUN, 4, "small")],
 )
 def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
     flags = as_flags(ON_PTB[recipe] | {"save_path": tmp_path})
@@ -77,7 +77,7 @@ def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("recipe", ON_PTB)
+@pytest.mark.parametrize("recipe", ["fast", exhaustive("small")])
 @pytest.mark.parametrize("fault", ["clips each replica", "resets the state"])
 def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
     settings = ON_PTB[recipe]
@@ -129,7 +129,7 @@ def test_a_run_moves_between_engines(tiny, tiny_run, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("launcher", "workers"), [("horovodrun", 3), ("TF_CONFIG", 2)])
+@pytest.mark.parametrize(("launcher", "workers"), [("horovodrun", 3), exhaustive("TF_CONFIG", 2)])
 def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path, launcher, workers):
     sizes = {"hidden_size": 8, "batch_size": 7, "num_steps": 5, "towers": 2, "learning_rate": 0.3, "epochs": 0.1}
     settings = EXACT | sizes | {"model": "test", "data_path": str(corpus)}
@@ -147,7 +147,7 @@ def test_a_sliced_softmax_is_saved_validated_and_resumed_whole(corpus, tmp_path,
 
 @pytest.mark.thorough
 @needs_hosts
-@pytest.mark.parametrize("launcher", ["horovodrun", "TF_CONFIG"])
+@pytest.mark.parametrize("launcher", [exhaustive("horovodrun"), "TF_CONFIG"])
 def test_two_hosts_of_which_one_sees_the_run(tiny, tiny_run, tmp_path, launcher):
     (tmp_path / "disk").mkdir()
     settings = tiny | {"save_path": tmp_path / "disk" / "run"}
