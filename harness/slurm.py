@@ -20,6 +20,8 @@ SlurmdPidFile=/run/%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+# Slurm holds a requeued job back for this many seconds, and by default for 120.
+AuthInfo=cred_expire=10
 MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU

@@ -50,7 +50,7 @@ def saved_step(run):
     [
         ("horovod", signal.SIGINT),
         thorough("multi_worker", signal.SIGTERM),
-        thorough("ring", signal.SIGHUP),
+        exhaustive("ring", signal.SIGHUP),
         exhaustive("horovod", signal.SIGUSR1),
     ],
 )

@@ -58,6 +58,7 @@ def test_the_baselines_are_the_textbook_ones(result):
     assert result["test_mae"] < result["naive_mae"]
 
 
+@pytest.mark.thorough
 def test_later_rows_change_the_forecast_but_not_the_backtest(result, tmp_path):
     other = trained(tmp_path, {name: np.where(MONTHS < 24, own, 5 - 3 * own) for name, own in TRUTH.items()})
     first, second = (Run(own["save_path"]).checkpoints.newest().weights for own in (result, other))
@@ -90,6 +91,7 @@ def test_a_straight_line_goes_on(tmp_path, frequency):
     np.testing.assert_allclose(forecast_of(tmp_path, line).forecast, 460 + 10 * np.arange(12), rtol=0.002)
 
 
+@pytest.mark.thorough
 def test_a_slow_sellers_mean_and_quantiles(tmp_path):
     sold = np.random.default_rng(0).random(150) < 0.3
     days = pd.DataFrame({"ds": pd.date_range("2024-01-01", periods=150)[sold], "y": 6})
@@ -99,6 +101,7 @@ def test_a_slow_sellers_mean_and_quantiles(tmp_path):
     assert (found.q_99 > found.hi_80).all()
 
 
+@pytest.mark.thorough
 def test_inputs_recover_a_promotion(tmp_path):
     table = generated_promotions(series=3, days=120, ahead=12)
     found = forecast_of(tmp_path, table, inputs="promo,price")

@@ -39,6 +39,7 @@ def test_the_language_model_resumes(tmp_path):
     assert result["test_perplexity"] == pytest.approx(7.5967, rel=1e-3)
 
 
+@pytest.mark.thorough
 def test_the_translator_opens_and_resumes(tmp_path):
     assert load(STORED / "translate").translate(["the cat sees the red door ."]) == [""]  # All it has learned so far
     result, loss = resumed("translate", tmp_path, **PAIRS, **SIZES, vocab_size=300, batch_size=16, warmup_steps=2)

@@ -30,7 +30,8 @@ TASKS, CELLS = ("language", "translate", "forecast"), ("lstm", "gru", "elman", "
 PRECISIONS = ("bfloat16", "float32", "float16")
 # Every task meets every cell and every precision, and so does every cell.
 EVERY_PAIR = [(task, cell, PRECISIONS[(i + j) % 3]) for i, task in enumerate(TASKS) for j, cell in enumerate(CELLS)]
-EVERY_CASE = [(thorough if case[0] != "translate" or case[1] == "gru" else exhaustive)(*case) for case in EVERY_PAIR]
+IN_CI = {("language", "lstm"), ("language", "jordan"), ("translate", "gru"), ("forecast", "elman")}  # Each of all three
+EVERY_CASE = [(thorough if case[:2] in IN_CI else exhaustive)(*case) for case in EVERY_PAIR]
 
 
 @pytest.fixture

@@ -154,6 +154,7 @@ def test_limits_on_sampling(model, tiny_run):
     ]
 
 
+@pytest.mark.thorough
 def test_the_cache_is_a_distribution_over_the_past_and_helps_on_repeats(model, tmp_path):
     ids = model.vocabulary.encode(" ".join(LINES[:3]).split())[0]
     endings = [np.append(ids, word).astype(np.int32) for word in range(len(model.vocabulary))]

@@ -191,7 +191,7 @@ def test_data_from_python_is_the_files(tmp_path):
     ("example", "epochs", "last_line"),
     [
         ("keras_text_classifier", 0.1, "held-out examples right"),
-        ("new_cell", 0.05, "the company"),
+        exhaustive("new_cell", 0.05, "the company"),
         ("transformer_task", 0.02, "best validation perplexity"),
     ],
 )

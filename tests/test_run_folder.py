@@ -129,6 +129,7 @@ def test_default_folders_and_the_profiler(tiny, tmp_path, monkeypatch):
     assert load("runs/latest").evaluate()["perplexity"] < 200  # An unfinished run can be used.
 
 
+@pytest.mark.thorough
 def test_a_run_named_by_the_latest_link_stays_that_run(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     first = tmp_path.resolve() / train(**tiny, max_steps=5)["save_path"]

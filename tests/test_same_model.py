@@ -78,7 +78,7 @@ def test_the_real_command_line(alone, tmp_path, launcher, workers, recipe):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("recipe", ["fast", exhaustive("small")])
-@pytest.mark.parametrize("fault", ["clips each replica", "resets the state"])
+@pytest.mark.parametrize("fault", ["clips each replica", exhaustive("resets the state")])
 def test_the_comparison_catches_faults(alone, monkeypatch, recipe, fault):
     settings = ON_PTB[recipe]
     expected, contributions, total = alone(settings), Step.contributions, Step.total

@@ -106,8 +106,6 @@ def test_a_job_outlives_its_time_limit_and_preemption_but_not_scancel(slurm, tin
 
     def is_requeued():
         wait_until(lambda: state() == "PENDING")
-        # Slurm holds a requeued job back for two minutes.
-        slurm.output("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     trains_for_a_while()
     slurm.output("scontrol", "update", "NodeName=node2", "State=DRAIN", "Reason=test")
