@@ -1,5 +1,6 @@
 """Real processes, real signals."""
 
+import itertools
 import re
 import shlex
 import signal
@@ -11,6 +12,7 @@ import time
 import psutil
 import pytest
 
+from dist_ptb.distributed.meeting import Meeting
 from dist_ptb.store.run import Run
 from harness.hosts import LINK, Hosts
 from harness.jobs import HOROVODRUN, TRAIN, Job, as_flags, free_addresses, losses, wait_until
@@ -281,3 +283,22 @@ def test_a_worker_restarted_alone_on_a_finished_run_exits_0(tiny_run, tmp_path, 
     line = [*TRAIN, f"--save_path={tiny_run}", "--strategy=multi_worker"]
     with Job("TF_CONFIG", [line], tmp_path / "job", free_addresses(2), first_rank=rank) as job:
         assert job.codes(seconds=60) == [0] and "is finished" in job.output(0)
+
+
+def test_a_connection_that_is_reset_while_joining_is_tried_again(monkeypatch):
+    addresses, connect, tries = tuple(free_addresses(2)), Meeting._connect, itertools.count()
+    monkeypatch.setattr(Meeting, "_connect", lambda *given: connect(*given) if next(tries) else socket.socket())
+    with Meeting(addresses, 0, 5) as meeting, Meeting(addresses, 1, 5):
+        assert meeting.numeric_addresses() == list(addresses)
+
+
+@pytest.mark.thorough
+def test_a_peer_that_goes_just_after_the_roll_call_is_not_awaited_for_ever(tiny, tmp_path):
+    addresses = free_addresses(2)
+    line = [*TRAIN, *as_flags(tiny), "--strategy=multi_worker", "--peer_timeout=1", f"--save_path={tmp_path}/run"]
+    with Job("TF_CONFIG", [line], tmp_path / "job", addresses) as job:
+        with Meeting(tuple(addresses), 1, 120) as meeting:
+            meeting.call_roll()
+            meeting.listener.accept()  # Rank 0 has asked for this worker's address.
+            time.sleep(0.5)
+        assert job.code(0, 90) in (75, 137) and "Lost a peer while joining" in job.output(0)

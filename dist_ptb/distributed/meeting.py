@@ -7,6 +7,7 @@ whatever answers at a peer's address for that peer, even a worker left over from
 import re
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from dist_ptb.distributed.addresses import endpoint, is_loopback, joined_address, listening
@@ -44,19 +45,23 @@ class Meeting:
 
     def numeric_addresses(self) -> list[str]:
         """So that TensorFlow needs no name server."""
-        addresses = []
-        for rank in range(self._size):
-            if rank == self._rank:
-                addresses.append(f"127.0.0.1:{self.port}")
-                continue
-            with self.reach(rank) as connection:
-                addresses.append(joined_address(*connection.getpeername()[:2]))
-        return addresses
+        return [self._numeric_address(rank) for rank in range(self._size)]
 
     def reach(self, rank: int) -> socket.socket:
+        return self._patiently(rank, lambda: self._connect(rank))
+
+    def _numeric_address(self, rank: int) -> str:
+        def ask() -> str:
+            # A peer that is handing its port to the engine resets the connections that it has not accepted.
+            with self._connect(rank) as connection:
+                return joined_address(*connection.getpeername()[:2])
+
+        return f"127.0.0.1:{self.port}" if rank == self._rank else self._patiently(rank, ask)
+
+    def _patiently[Result](self, rank: int, attempt: Callable[[], Result]) -> Result:
         while True:
             with suppress(OSError, UnicodeError):
-                return self._connect(rank)
+                return attempt()
             self.check_deadline(rank)
             time.sleep(_PAUSE_SECONDS)
 

@@ -9,6 +9,7 @@ from tensorflow.python.eager import context
 from dist_ptb.distributed.engine import Devices, Engine
 from dist_ptb.distributed.launchers import Launcher
 from dist_ptb.distributed.meeting import Meeting
+from dist_ptb.distributed.watchdog import killed_after
 from dist_ptb.errors import PeerLost
 
 _NETWORK_ERRORS = (
@@ -87,7 +88,8 @@ def multi_worker(launcher: Launcher, devices: Devices, meeting: Meeting, peer_ti
     kind = kinds.NCCL if devices.plan.collective_ops else kinds.RING  # Without GPUs, NCCL falls back to RING.
     options = tf.distribute.experimental.CommunicationOptions(implementation=kind)
     try:
-        strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+        with killed_after(2 * peer_timeout + 30, "Lost a peer while joining. Start the same command again."):
+            strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
     except tf.errors.OpError as error:
         raise PeerLost(f"Lost a peer while joining ({type(error).__name__}). Start the same command again.") from None
     names = tuple(f"/job:worker/replica:0/task:{launcher.rank}{name}" for name in devices.names)

@@ -1,7 +1,10 @@
 """Notices a silent worker. Nothing can interrupt a collective, so each waits on a thread that can be left."""
 
 import atexit
+import os
 import signal
+import subprocess
+import sys
 from collections.abc import Callable
 from concurrent.futures import wait
 
@@ -40,6 +43,16 @@ class Watchdog:
             if not self.engine.lost_a_peer(error):
                 raise
             raise _lost(f"its connection failed ({type(error).__name__})") from None
+
+
+def killed_after(seconds: float, message: str) -> subprocess.Popen[bytes]:
+    """A context for a wait that holds the interpreter lock, which only another process can end."""
+    program = (
+        "import os, select, signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+        f"if not select.select([0], [], [], {seconds})[0]:\n"
+        f"    print({message!r}, file=sys.stderr, flush=True); os.kill({os.getpid()}, signal.SIGKILL)"
+    )
+    return subprocess.Popen([sys.executable, "-ISc", program], stdin=subprocess.PIPE)
 
 
 def _lost(how: str) -> PeerLost:
