@@ -1,6 +1,8 @@
 """Signals that stop a run, turned into votes so that every worker stops at the same step."""
 
 import signal
+import subprocess
+import sys
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -52,6 +54,12 @@ class Signals:
         if not self._deferred:
             raise Stopped(number)
         self._received.add(number)
+
+
+def companion(program: str) -> subprocess.Popen[bytes]:
+    """A small Python child that ignores Ctrl-C. Its input is closed when its context is left, or this process ends."""
+    prelude = "import os, select, signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+    return subprocess.Popen([sys.executable, "-ISc", prelude + program], stdin=subprocess.PIPE)
 
 
 def stop_if_voted(votes: Mapping[str, int]) -> None:

@@ -4,13 +4,13 @@ import atexit
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Callable
 from concurrent.futures import wait
 
 import tensorflow as tf
 
 from dist_ptb.distributed.engine import Engine
+from dist_ptb.distributed.signals import companion
 from dist_ptb.errors import PeerLost
 from dist_ptb.system.threads import in_background
 
@@ -47,12 +47,10 @@ class Watchdog:
 
 def killed_after(seconds: float, message: str) -> subprocess.Popen[bytes]:
     """A context for a wait that holds the interpreter lock, which only another process can end."""
-    program = (
-        "import os, select, signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+    return companion(
         f"if not select.select([0], [], [], {seconds})[0]:\n"
         f"    print({message!r}, file=sys.stderr, flush=True); os.kill({os.getpid()}, signal.SIGKILL)"
     )
-    return subprocess.Popen([sys.executable, "-ISc", program], stdin=subprocess.PIPE)
 
 
 def _lost(how: str) -> PeerLost:

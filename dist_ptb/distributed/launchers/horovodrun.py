@@ -17,7 +17,7 @@ from typing import Any
 
 from dist_ptb.distributed.addresses import is_loopback
 from dist_ptb.distributed.launchers.base import Launcher
-from dist_ptb.distributed.signals import Signals
+from dist_ptb.distributed.signals import Signals, companion
 from dist_ptb.errors import UserError
 
 # What `dist-ptb horovodrun` tells its workers
@@ -131,8 +131,4 @@ def _termination_relay() -> subprocess.Popen[bytes]:
     horovodrun signals the children of the shell that it started. Where that shell has become the
     worker, as bash does, the worker would otherwise be killed with no notice.
     """
-    program = (
-        "import os, signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
-        f"signal.signal(signal.SIGTERM, lambda *_: os.kill({os.getpid()}, signal.SIGTERM)); os.read(0, 1)"
-    )
-    return subprocess.Popen([sys.executable, "-ISc", program], stdin=subprocess.PIPE)
+    return companion(f"signal.signal(signal.SIGTERM, lambda *_: os.kill({os.getpid()}, signal.SIGTERM)); os.read(0, 1)")
