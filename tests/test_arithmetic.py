@@ -15,6 +15,7 @@ from dist_ptb.tasks.sparse import SparseShard
 from dist_ptb.training.messages import Layout
 from dist_ptb.training.optimizers import AdamW, Muon
 from dist_ptb.training.schedule import learning_rate
+from dist_ptb.training.shares import Shares
 from dist_ptb.training.snapshots import whole_weights
 from tests.support import reference
 from tests.support.steps import make_settings, make_stepper, make_task
@@ -166,6 +167,38 @@ def test_steps_of_the_default_recipe(corpus):
         assert (result.loss, result.grad_norm) == pytest.approx((loss, norm), rel=2e-4)
     for name, found in whole_weights(stepper, np.asarray).items():
         np.testing.assert_allclose(found, expected.weights[name], atol=2e-4, err_msg=name)
+
+
+def test_a_groups_softmax_covers_its_own_set(tiny):
+    task = make_task(**tiny | {"dropout": 0.0, "sampled_rows": 4, "init_scale": 0.5})
+    weights, (rows, touched) = task.initial_weights(), task.sparse_batch(1)
+    ids, expected = task.windows[0], 0.0
+    log_probs, _ = reference.log_probabilities(task.settings, weights, ids[:, :-1].T, task.network.zero_state(11))
+    for group, places in zip(task.word_sets.groups, touched["word sets"], strict=True):
+        words = touched["embedding"][places]
+        logits = log_probs[:, group] - task.word_sets.log_chance
+        chosen = np.take_along_axis(logits, ids[group, 1:].T[..., None], 2)[..., 0]
+        expected += (np.logaddexp.reduce(logits[..., words], 2) - chosen).sum()
+    assert make_stepper(task, replicas=2).run(range(1, 2))[0].loss == pytest.approx(
+        expected / rows["targets"].size, 1e-5
+    )
+
+
+@given(st.integers(1, 5), st.integers(5, 12), st.integers(2, 14))
+@settings(max_examples=10)
+def test_a_shared_update_is_the_whole_one(rows, columns, workers):
+    random, rule, shape = np.random.default_rng(0), Muon(), (rows, columns)
+    gradient = random.normal(size=shape).astype("f")
+    slots = {name: random.random(slot.shape, "f") for name, slot in rule.slots(shape).items()}
+    expected, expected_slots = rule.direction(gradient, slots, 1.0)
+    shares, directions, momenta = [Shares({"w": shape}, place, workers) for place in range(workers)], [], []
+    for share, part in zip(shares, shares[0].to_owners({"w": gradient}, tf.float32), strict=True):
+        direction, _, new = rule.whitened(share.unpacked(part)["w"], share.own("w", slots))
+        directions.append(share.packed({"w": direction}, tf.float32))
+        momenta.append(share.among_zeros("w", new["momentum"].numpy()))
+    whole = shares[0].from_owners(tf.stack(directions))["w"]
+    np.testing.assert_allclose(rule.sized(whole, tf.reduce_sum(whole**2)), expected, atol=1e-5)
+    np.testing.assert_allclose(sum(momenta), expected_slots["momentum"], atol=1e-6)
 
 
 def test_adamw_is_keras_adamw():

@@ -230,7 +230,7 @@ def test_a_long_compile_is_not_a_lost_peer(endless, run, tmp_path, engine):
     """One worker's first call takes three times --peer_timeout, with no allowance left to hide behind."""
     slow = (
         "import time; from dist_ptb.commands import cli, train; from dist_ptb.system.runtime import import_tensorflow; "
-        "import_tensorflow(); from dist_ptb.training.stepper import Program as P; call, pauses = P.__call__, [15]; "
+        "import_tensorflow(); from dist_ptb.training.program import Program as P; call, pauses = P.__call__, [15]; "
         "P.__call__ = lambda *given: (time.sleep(pauses.pop() if pauses else 0), call(*given))[1]; cli.run(train.main)"
     )
     flags = [*endless[len(TRAIN) :], "--max_steps=5", f"--strategy={engine}"]
@@ -243,7 +243,7 @@ def test_a_long_compile_is_not_a_lost_peer(endless, run, tmp_path, engine):
 def test_a_worker_that_freezes_while_compiling_is_still_lost(endless, tmp_path, engine):
     frozen = (
         "import os; from dist_ptb.commands import cli, train; from dist_ptb.system.runtime import import_tensorflow; "
-        "import_tensorflow(); from dist_ptb.training.stepper import Program as P; "
+        "import_tensorflow(); from dist_ptb.training.program import Program as P; "
         "P.__call__ = lambda *given: os.kill(os.getpid(), 19); cli.run(train.main)"
     )
     flags = [*endless[len(TRAIN) :], f"--strategy={engine}", "--join_timeout=20"]

@@ -66,7 +66,7 @@ def test_training_has_only_gpu_kernels(corpus, model, replicas):
     task = make_task(model=model, data_path=str(corpus), num_steps=3)
     stepper = make_stepper(task, replicas, plan.GPU, preferred_precision(task.settings, Devices(capability=9)))
     traced = stepper.program(stepper.feeder.chunk_with(1)).traced
-    assert not kernels.refusals([traced, stepper._refresh.get_concrete_function()])
+    assert not kernels.refusals([traced, stepper.refresh.get_concrete_function()])
     loops = [compiled for node, compiled in kernels.nodes(traced) if "While" in node.op]
     assert loops == [False]  # The one over steps, and none over time
 

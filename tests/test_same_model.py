@@ -17,10 +17,10 @@ from harness.samples import PAIRS, SALES, SMALL_NETWORK
 from tests.support.marks import exhaustive, needs_hosts, thorough
 from tests.support.steps import make_task, stepped_losses
 
-# No count from 2 to 4 divides these rows, and these limits clip every step.
+# No count from 2 to 4 divides these rows, some workers share a group of them, and these limits clip every step.
 EXACT = {"precision": "float32", "log_every": 1}
 ON_PTB = {
-    "fast": EXACT | {"batch_size": 31, "max_grad_norm": 0.05, "max_steps": 30},
+    "fast": EXACT | {"batch_size": 31, "sampled_rows": 8, "max_grad_norm": 0.05, "max_steps": 30},
     "small": EXACT | {"model": "small", "batch_size": 19, "dropout": 0.2, "max_grad_norm": 1.0, "max_steps": 12},
 }
 TRAIN_MANY = [sys.executable, "-m", "tests.support.train_many"]

@@ -15,7 +15,7 @@ from dist_ptb.tasks.language.corpus_cache import load_corpus
 from dist_ptb.tasks.language.settings import LanguageSettings
 from dist_ptb.tasks.language.stored_ids import StoredIds
 from dist_ptb.tasks.language.windows import Windows
-from dist_ptb.tasks.language.word_sets import WordSets
+from dist_ptb.tasks.language.word_sets import GroupSets, WordSets
 from dist_ptb.text import reading
 from harness.samples import generated_text
 
@@ -159,6 +159,22 @@ def test_word_sets_hold_the_batch_and_know_each_words_chance():
         drawn[words] += 1 / len(batches)
     for group in np.split(np.arange(3000), [30, 100, 300, 1000]):
         assert drawn[group].mean() == pytest.approx(np.exp(sets.log_chance[group]).mean(), rel=0.12)
+
+
+def test_each_group_has_a_set_that_does_not_grow_with_the_batch():
+    random = np.random.default_rng(0)
+    ids = (random.zipf(1.2, 400_000) % 3000).astype(np.int32)
+    windows, groups = Windows(ids, 32, 20), [range(start, start + 8) for start in range(0, 32, 8)]
+    sets, drawn = GroupSets(windows, 500, np.bincount(ids), 100, groups), np.zeros(3000)
+    assert sets.size == pytest.approx(WordSets(Windows(ids, 8, 20), 2000, np.bincount(ids), 100).size, abs=32)
+    for batch in map(windows.__getitem__, range(500)):
+        union, in_union, places, in_sets = sets.choose(batch, random)
+        assert len(set(union)) == len(union) < 2.5 * sets.size and (union[in_union] == batch).all()
+        for words, rows in zip(union[places], groups, strict=True):
+            assert len(set(words)) == sets.size and (words[in_sets[rows]] == batch[rows]).all()
+            drawn[words] += 1 / 2000
+    for band in np.split(np.arange(3000), [30, 100, 300, 1000]):
+        assert drawn[band].mean() == pytest.approx(np.exp(sets.log_chance[band]).mean(), rel=0.12)
 
 
 def test_a_batch_that_the_survey_missed_gets_a_larger_set():

@@ -63,7 +63,7 @@ def export(folder: Path, name: str) -> None:
         lanes, state = step.contributions(carried, inputs)
         batch = step.total(lanes, inputs.touched)
         norm = squared_length(batch.gradients.values())
-        carried, report = step.update(carried._replace(state=state), inputs, batch, norm)
+        carried, report = step.update(carried._replace(state=state), inputs, batch, norm, {})
         return carried, *queue.advanced(report)[1:]
 
     bundle.write_program(folder, name, _lowered(one_step, changing, chunk.inputs[0]))

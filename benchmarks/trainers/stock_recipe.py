@@ -15,7 +15,7 @@ import tensorflow as tf
 from benchmarks.trainers import repeating
 from benchmarks.trainers.stock_tensorflow import hvd
 from dist_ptb.tasks.language.settings import LanguageSettings
-from dist_ptb.training.optimizers import is_refresh_step, rule_for
+from dist_ptb.training.optimizers import Muon, is_refresh_step, rule_for
 
 
 def build(case: dict[str, Any]) -> Callable[[int], float]:
@@ -75,8 +75,9 @@ def build(case: dict[str, Any]) -> Callable[[int], float]:
     @tf.function
     def refresh() -> None:
         for rule, own in zip(rules, slots, strict=True):
-            for name, value in rule.refresh({name: slot.value() for name, slot in own.items()}).items():
-                own[name].assign(value)
+            if isinstance(rule, Muon):
+                for name, value in rule.refresh({name: slot.value() for name, slot in own.items()}).items():
+                    own[name].assign(value)
 
     steps = itertools.count(1)
 

@@ -11,10 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from dist_ptb.distributed.addresses import is_loopback
-from dist_ptb.distributed.engine import Devices, Engine
+from dist_ptb.distributed.engine import Devices, Engine, added_rows
 from dist_ptb.distributed.launchers import Launcher
 from dist_ptb.errors import no_horovod
-from dist_ptb.nn.compiled import compiled, wide
 
 
 class HorovodEngine(Engine):
@@ -37,27 +36,26 @@ class HorovodEngine(Engine):
         with tf.device(self._device):
             return [self._sum(vectors[0], name)]
 
+    def sum_parts(self, parts: tf.Tensor, name: str) -> tf.Tensor:
+        return added_rows(self._moved(self._hvd.alltoall, parts, name))
+
+    def gather(self, part: tf.Tensor, name: str) -> tf.Tensor:
+        return self._moved(self._hvd.allgather, part[None], name)
+
     def _sum(self, tensor: tf.Tensor, name: str) -> tf.Tensor:
         if tensor.dtype != tf.bfloat16:
             return self._hvd.allreduce(tensor, op=self._hvd.Sum, name=name)
-        # Horovod cannot add bfloat16, and adds float16 slowly, but it can move their bytes.
-        length = tensor.shape[0]
+        # Horovod cannot add bfloat16, but it can move their bytes.
         if self.size == 2:  # Swapping whole vectors sends no more, in one round trip.
-            summed = _add_parts(_moved(self._hvd.allgather, tensor, name), self.size)
-        else:  # Each worker adds up one slice.
-            slices = _moved(self._hvd.alltoall, tf.pad(tensor, [[0, -length % self.size]]), f"{name}_slices")
-            summed = _moved(self._hvd.allgather, _add_parts(slices, self.size), name)[:length]
-        return tf.ensure_shape(summed, [length])
+            return added_rows(self.gather(tensor, name))
+        length = tensor.shape[0]
+        parts = tf.reshape(tf.pad(tensor, [[0, -length % self.size]]), [self.size, -1])
+        return tf.reshape(self.gather(self.sum_parts(parts, f"{name}_parts"), name), [-1])[:length]
 
-
-def _moved(collective: Any, tensor: tf.Tensor, name: str) -> tf.Tensor:
-    # As uint8, because Horovod's NCCL operations have no 16-bit integers.
-    return tf.bitcast(tf.reshape(collective(tf.bitcast(tensor, tf.uint8), name=name), [-1, 2]), tf.bfloat16)
-
-
-@compiled
-def _add_parts(tensor: tf.Tensor, parts: int) -> tf.Tensor:
-    return tf.cast(tf.add_n([wide(term) for term in tf.split(tensor, parts)]), tensor.dtype)
+    def _moved(self, collective: Any, rows: tf.Tensor, name: str) -> tf.Tensor:
+        """[workers, n]. As uint8, because Horovod's NCCL operations have no 16-bit integers."""
+        moved = collective(tf.bitcast(rows, tf.uint8), name=name)
+        return tf.bitcast(tf.ensure_shape(moved, [self.size, rows.shape[1], rows.dtype.size]), rows.dtype)
 
 
 def listens_on_loopback() -> bool:

@@ -8,7 +8,9 @@ import select
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -45,29 +47,52 @@ class RingEngine(Engine):
         return self._is_broken
 
     def sum(self, vectors: list[tf.Tensor], name: str) -> list[tf.Tensor]:
-        def over_workers(vector: tf.Tensor) -> tf.Tensor:
-            with tf.device("/device:CPU:0"):
-                return tf.ensure_shape(tf.numpy_function(self._all_reduce, [vector], vector.dtype), vector.shape)
+        return self._through_one_device(vectors, lambda vector: self._on_host(self._all_reduce, vector, vector.shape))
 
-        return self._through_one_device(vectors, over_workers)
+    def sum_parts(self, parts: tf.Tensor, name: str) -> tf.Tensor:
+        return self._on_host(lambda rows: self._reduce_scatter(list(rows.copy())), parts, parts.shape[1:])
+
+    def gather(self, part: tf.Tensor, name: str) -> tf.Tensor:
+        def gathered(own: np.ndarray) -> np.ndarray:
+            rows = np.empty((self.size, len(own)), own.dtype)
+            rows[self.rank] = own
+            self._all_gather(list(rows))
+            return rows
+
+        return self._on_host(gathered, part, (self.size, *part.shape))
+
+    def _on_host(self, exchange: Callable[[np.ndarray], np.ndarray], tensor: tf.Tensor, shape: Any) -> tf.Tensor:
+        """TensorFlow runs such functions in the order in which they were traced, so every worker's is the same."""
+
+        def guarded(array: np.ndarray) -> np.ndarray:
+            try:
+                return exchange(array)
+            except OSError:
+                self._is_broken = True
+                self._next.close()  # The neighbours then fail too, and so on around the ring.
+                self._previous.close()
+                raise
+
+        with tf.device("/device:CPU:0"):
+            return tf.ensure_shape(tf.numpy_function(guarded, [tensor], tensor.dtype), shape)
 
     def _all_reduce(self, vector: np.ndarray) -> np.ndarray:
-        """Each part is added up on its way once around the ring, and copied on its second."""
         total = vector.copy()
         parts = np.array_split(total, self.size)
-        try:
-            for turn in range(2 * self.size - 2):
-                outgoing, part = parts[(self.rank - turn) % self.size], parts[(self.rank - turn - 1) % self.size]
-                if turn < self.size - 1:
-                    part += self._pass_on(outgoing, np.empty_like(part))
-                else:
-                    self._pass_on(outgoing, part)
-        except OSError:
-            self._is_broken = True
-            self._next.close()  # The neighbours then fail too, and so on around the ring.
-            self._previous.close()
-            raise
+        self._reduce_scatter(parts)
+        self._all_gather(parts)
         return total
+
+    def _reduce_scatter(self, parts: list[np.ndarray]) -> np.ndarray:
+        """Each part is added up, in place, on its way around the ring to the rank of its own number."""
+        for turn in range(1, self.size):
+            part = parts[self.rank - turn - 1]
+            part += self._pass_on(parts[self.rank - turn], np.empty_like(part))
+        return parts[self.rank]
+
+    def _all_gather(self, parts: list[np.ndarray]) -> None:
+        for turn in range(self.size - 1):
+            self._pass_on(parts[self.rank - turn], parts[self.rank - turn - 1])
 
     def _pass_on(self, outgoing: np.ndarray, incoming: np.ndarray) -> np.ndarray:
         """Sends and receives at once, since both may be larger than the sockets' buffers."""

@@ -19,6 +19,7 @@ BOOKKEEPING = (  # What config.json holds besides the task and its settings
     *("format_version", "first_format", "run_id", "fingerprint", "facts", "files"),
     *("versions", "python_data", "retry_from"),
 )
+_BEFORE_THEY_WERE_SETTINGS = {"sampled_rows": 0}  # What a run did, if its record lacks one of these
 _RECORD_TYPES = {"task": str, "fingerprint": str, "run_id": str, "facts": dict, "files": dict, "epochs": (int, float)}
 
 
@@ -99,7 +100,7 @@ class Run:
         for name, kind in _RECORD_TYPES.items():
             if not isinstance(record.get(name), kind):  # type: ignore[arg-type]
                 raise self.damaged(self.record_file, f"{name} is missing or malformed")
-        return record
+        return _BEFORE_THEY_WERE_SETTINGS | record
 
 
 def run_ids(record: dict[str, Any]) -> set[str]:

@@ -17,8 +17,8 @@ class Plan:
     collective_ops: bool  # Within a process too, and over NCCL where there is any
     # A time step is too small to share among a CPU's threads, so each gets rows of its own.
     most_lanes: int
-    # A loss on slices exchanges as it goes, which XLA cannot compile.
-    slices_weights: bool
+    # A sliced softmax and a shared update exchange in the midst of their work, which XLA cannot compile.
+    divides_weights: bool
     # A GPU adds up a table's rows in no fixed order, so replicas that each did so would drift apart.
     sends_rows: bool
 
@@ -31,7 +31,7 @@ CPU = Plan(
     sums_in_float32=False,
     collective_ops=False,
     most_lanes=4,
-    slices_weights=True,
+    divides_weights=True,
     sends_rows=True,
 )
 GPU = Plan(
@@ -42,7 +42,7 @@ GPU = Plan(
     sums_in_float32=True,
     collective_ops=True,
     most_lanes=1,
-    slices_weights=False,
+    divides_weights=False,
     sends_rows=False,
 )
 PLANS = {plan.name: plan for plan in (CPU, GPU)}

@@ -11,6 +11,8 @@ from dist_ptb.store.checkpoints import Arrays
 from dist_ptb.system.shares import share
 from dist_ptb.tasks.base import Shard, Task
 
+Runs = tuple[tuple[int, int], ...]  # Consecutive rows, as the number of each group that they are in, and a count
+
 
 @dataclass(frozen=True)
 class Workers:
@@ -48,6 +50,7 @@ class SparseShard(Shard):
     touched: Weights = field(default_factory=dict)
     workers: Workers | None = None  # If the sliceable weights are sliced
     all_rows: Weights = field(default_factory=dict)  # The whole batch, in that case
+    runs: Runs = ()
 
 
 class SparseTask(Task):
@@ -60,3 +63,7 @@ class SparseTask(Task):
         The step sees, exchanges and updates only those rows, so the batch refers to them by their places.
         """
         return self.batch(step), {}
+
+    def group_runs(self, rows: range) -> Runs:
+        """For a loss that treats fixed groups of the batch's rows apart. It gets this as its shard's `runs`."""
+        return ()

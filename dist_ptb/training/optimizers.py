@@ -1,6 +1,7 @@
 """Update rules, as pure functions of one weight's gradient and slots."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from dist_ptb.nn.layers import Arrays
 from dist_ptb.settings.trainer import Settings
 
 REFRESH_EVERY = 20
+Summed = Callable[[tf.Tensor], tf.Tensor]  # Over the workers that each hold some columns of a slot
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,6 @@ class Rule:
     def direction(self, gradient: tf.Tensor, slots: Weights, step: tf.Tensor) -> tuple[tf.Tensor, Weights]:
         """What to subtract at a rate of 1, and the slots that changed."""
         return gradient, {}
-
-    def refresh(self, slots: Weights) -> Weights:
-        """Slots that are costly to work out, and so are renewed only at the steps of `is_refresh_step`."""
-        return {}
 
 
 class RmsProp(Rule):
@@ -87,6 +85,7 @@ class Muon(Rule):
     MOMENTUM = 0.95
     GRAM_MEMORY = 0.8
     RATE = 2.5  # Relative to RmsProp's
+    COLUMN_SLOTS = ("momentum", "unit_square")  # Their last axis is the matrix's.
 
     def slots(self, shape: tuple[int, ...]) -> Arrays:
         shape = math.prod(shape[:-1]), shape[-1]
@@ -98,27 +97,38 @@ class Muon(Rule):
         }
 
     def direction(self, gradient: tf.Tensor, slots: Weights, step: tf.Tensor) -> tuple[tf.Tensor, Weights]:
-        shape, (rows, columns) = gradient.shape, slots["momentum"].shape
-        gradient = tf.reshape(gradient, [rows, columns])
+        direction, squared_length, new = self.whitened(tf.reshape(gradient, slots["momentum"].shape), slots)
+        return tf.reshape(self.sized(direction, squared_length), gradient.shape), new
+
+    def whitened(self, gradient: tf.Tensor, slots: Weights) -> tuple[tf.Tensor, tf.Tensor, Weights]:
+        """The direction, its squared length and the new slots. Each column of a wide matrix needs no other."""
         momentum = self.MOMENTUM * slots["momentum"] + gradient
         ahead = tf.cast(gradient + self.MOMENTUM * momentum, self.dtype)
         whitener = tf.cast(slots["whitener"], self.dtype)
-        direction = tf.matmul(*((whitener, ahead) if rows <= columns else (ahead, whitener)), output_type=tf.float32)
+        direction = tf.matmul(*((whitener, ahead) if _is_wide(slots) else (ahead, whitener)), output_type=tf.float32)
 
         square = tf.reduce_mean(tf.square(direction), 0)
         unit_square = self.MOMENTUM * slots["unit_square"] + (1 - self.MOMENTUM) * square
         evening = tf.math.rsqrt(unit_square + 1e-20)
-        # Give it the length of an orthogonal matrix, however stale the whitener is.
-        squared_length = rows * tf.reduce_sum(square * tf.square(evening))
-        scale = self.RATE * tf.math.rsqrt(squared_length / min(rows, columns) + 1e-20)
-        return tf.reshape(direction * (evening * scale), shape), {"momentum": momentum, "unit_square": unit_square}
+        squared_length = gradient.shape[0] * tf.reduce_sum(square * tf.square(evening))
+        return direction * evening, squared_length, {"momentum": momentum, "unit_square": unit_square}
 
-    def refresh(self, slots: Weights) -> Weights:
-        momentum = slots["momentum"]
-        is_wide = momentum.shape[0] <= momentum.shape[1]
-        gram = tf.matmul(momentum, momentum, transpose_a=not is_wide, transpose_b=is_wide)
-        gram = gram / (tf.reduce_sum(tf.square(momentum)) + 1e-30) + self.GRAM_MEMORY * slots["gram"]
+    def sized(self, direction: tf.Tensor, squared_length: tf.Tensor) -> tf.Tensor:
+        """Gives it the length of an orthogonal matrix, however stale the whitener is."""
+        return direction * (self.RATE * tf.math.rsqrt(squared_length / min(direction.shape) + 1e-20))
+
+    def refresh(self, slots: Weights, summed: Summed = tf.identity) -> Weights:
+        """The slots that are costly to work out, and so are renewed only at the steps of `is_refresh_step`."""
+        momentum, is_wide = slots["momentum"], _is_wide(slots)
+        gram = summed(tf.matmul(momentum, momentum, transpose_a=not is_wide, transpose_b=is_wide))
+        trace = tf.reduce_sum(gram * tf.eye(gram.shape[0]))
+        gram = gram / (trace + 1e-30) + self.GRAM_MEMORY * slots["gram"]
         return {"gram": gram, "whitener": _inverse_root(gram)}
+
+
+def _is_wide(slots: Weights) -> bool:
+    """Of the whole matrix, of which these slots may hold only some columns."""
+    return bool(slots["whitener"].shape[0] == slots["momentum"].shape[0])
 
 
 @compiled

@@ -16,9 +16,10 @@ from dist_ptb.nn.layers import Arrays
 from dist_ptb.nn.scan import unrolling
 from dist_ptb.system.plan import Plan
 from dist_ptb.tasks.base import Loss, Shard, Task
-from dist_ptb.tasks.sparse import SparseShard, SparseTask, Workers
-from dist_ptb.training.optimizers import rule_for
+from dist_ptb.tasks.sparse import Runs, SparseShard, SparseTask, Workers
+from dist_ptb.training.optimizers import Muon, Summed, rule_for
 from dist_ptb.training.purity import require_pure
+from dist_ptb.training.shares import Shares
 
 LOSS_SCALE_DOUBLING_STEPS = 500
 
@@ -57,10 +58,21 @@ class Report(NamedTuple):
     grad_norm: Any  # Before clipping
 
 
+class Clipping(NamedTuple):
+    norm: tf.Tensor
+    factor: tf.Tensor  # From the summed gradient to the one that is applied
+    fits: tf.Tensor | None  # In float16, whether the gradient did not overflow
+
+    def kept(self, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+        """A step that overflows is skipped. The norm comes after the sum, so all replicas skip alike."""
+        return new if self.fits is None else tf.where(self.fits, new, old)
+
+
 class Step:
     """The replica's rows are cut into lanes, which are side by side on a CPU's threads.
 
-    With `workers`, it holds only its own rows of the task's sliceable weights.
+    With `workers`, it holds only its own rows of the task's sliceable weights. With `share`, its place and the count of
+    workers, it does only its part of Muon's update.
     """
 
     def __init__(
@@ -71,6 +83,7 @@ class Step:
         dtype: tf.DType,
         lanes: list[range],
         workers: Workers | None = None,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
         self.task, self.plan, self.dtype, self.lanes, self.workers = task, plan, dtype, lanes, workers
         self.rows = range(lanes[0].start, lanes[-1].stop)
@@ -83,13 +96,16 @@ class Step:
             for name, shape in sorted(shapes.items())  # One order of summing, wherever the weights came from
             if name not in task.frozen
         }
+        self._muon = {name: rule for name, rule in self.rules.items() if isinstance(rule, Muon)}
+        wide_matrices = [name for name in self._muon if len(shapes[name]) == 2 and shapes[name][0] <= shapes[name][1]]
+        self.shares = Shares({name: shapes[name] for name in wide_matrices if share[1] > 1}, *share)
         self._traced_lane = graph(self._lane, jit_compile=task.jit_compile and not plan.compiles_whole)
 
     def start(self, weights: Arrays) -> Carried:
         """What the first step takes, as arrays."""
         return Carried(
             {name: array[self.slices.get(name, ...)] for name, array in weights.items()},
-            {name: rule.slots(self.shapes[name]) for name, rule in self.rules.items()},
+            {name: self.shares.own(name, rule.slots(self.shapes[name])) for name, rule in self.rules.items()},
             self.task.state_for(len(self.rows)),
             # The loss is a sum over the batch, so its gradient is large already.
             np.float32(16 if self.dtype == tf.float16 else 1),
@@ -108,7 +124,8 @@ class Step:
             place = slice(lane.start - self.rows.start, lane.stop - self.rows.start)
             rows, lane_state = tf.nest.map_structure(lambda tensor: tensor[place], (inputs.rows, state))  # noqa: B023
             noise = Noise(inputs.key, tf.constant(lane.start))
-            arguments = weights, rows, lane_state, noise, inputs.touched, inputs.all_rows, carried.loss_scale
+            runs = self.task.group_runs(lane) if isinstance(self.task, SparseTask) else ()
+            arguments = weights, rows, lane_state, noise, inputs.touched, inputs.all_rows, runs, carried.loss_scale
             with unrolling(self.plan.unrolled_steps):
                 traced = self._traced_lane.get_concrete_function(*arguments)
             require_pure(traced)
@@ -125,11 +142,12 @@ class Step:
         noise: Noise,
         touched: Weights,
         all_rows: Weights,
+        runs: Runs,
         loss_scale: tf.Tensor,
     ) -> tuple[Contribution, Weights]:
         shard = Shard(rows, state, noise)
         if isinstance(self.task, SparseTask):
-            shard = SparseShard(rows, state, noise, touched, self.workers, all_rows)
+            shard = SparseShard(rows, state, noise, touched, self.workers, all_rows, runs)
         trained = {name: weights[name] for name in self.rules}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(trained)
@@ -141,44 +159,60 @@ class Step:
         """Adds up the lanes, in float32. Gradients of looked-up rows come as slices, and leave dense."""
         gradients = {
             name: _dense_sum([lane.gradients[name] for lane in contributions], self.gradient_shape(name, touched))
-            for name in self.rules
+            for name in contributions[0].gradients
         }
         rest = tf.nest.map_structure(lambda *terms: tf.add_n(terms), *(lane[1:] for lane in contributions))
         return Contribution(gradients, *rest)
 
-    def update(
-        self, carried: Carried, inputs: Inputs, batch: Contribution, squared_norm: tf.Tensor
-    ) -> tuple[Carried, Report]:
-        """Divides, clips and applies the whole batch's gradient, whose squared length is `squared_norm`."""
-        settings, rate = self.task.settings, inputs.learning_rate
-        count = settings.batch_size if settings.loss_per == "row" else tf.where(batch.terms > 0, batch.terms, 1.0)
-        divisor = count * carried.loss_scale
+    def clipping(self, loss_scale: tf.Tensor, terms: tf.Tensor, squared_norm: tf.Tensor) -> Clipping:
+        """For the whole batch's summed gradient, whose squared length is `squared_norm`."""
+        settings = self.task.settings
+        count = settings.batch_size if settings.loss_per == "row" else tf.where(terms > 0, terms, 1.0)
+        divisor = count * loss_scale
         norm = tf.sqrt(squared_norm) / divisor
         factor = tf.minimum(1.0, settings.max_grad_norm / norm) / divisor
+        return Clipping(norm, factor, tf.math.is_finite(norm) if self.dtype == tf.float16 else None)
 
-        # In float16, a step whose gradient overflows is skipped. The norm comes after the sum, so all skip alike.
-        fits, loss_scale = None, carried.loss_scale
-        if self.dtype == tf.float16:
-            fits = tf.math.is_finite(norm)
-            loss_scale *= tf.where(fits, 2 ** (1 / LOSS_SCALE_DOUBLING_STEPS), 0.5)
+    def own_directions(self, carried: Carried, gradients: Weights, clipping: Clipping) -> tuple[Carried, Weights]:
+        """The first half of the update, for this worker's columns of the shared matrices."""
+        slots, directions = dict(carried.slots), {}
+        for name, gradient in gradients.items():
+            old = slots[name]
+            directions[name], _, new = self._muon[name].whitened(gradient * clipping.factor, old)
+            slots[name] = old | {slot: clipping.kept(value, old[slot]) for slot, value in new.items()}
+        return carried._replace(slots=slots), directions
 
+    def update(
+        self, carried: Carried, inputs: Inputs, batch: Contribution, squared_norm: tf.Tensor, directions: Weights
+    ) -> tuple[Carried, Report]:
+        """Divides, clips and applies the whole batch's gradient. Shared matrices come as `directions` instead."""
+        rate, clipping = inputs.learning_rate, self.clipping(carried.loss_scale, batch.terms, squared_norm)
         weights, slots = dict(carried.weights), {}
         for name, rule in self.rules.items():
             ids = inputs.touched.get(name)
             whole = {"weight": weights[name], **carried.slots[name]}
             old = {part: _read(tensor, ids) for part, tensor in whole.items()}
-            direction, new = rule.direction(batch.gradients[name] * factor, old, inputs.step)
+            new: Weights = {}
+            if name in directions:
+                direction = self._muon[name].sized(directions[name], squared_length([directions[name]]))
+            else:
+                direction, new = rule.direction(batch.gradients[name] * clipping.factor, old, inputs.step)
             new["weight"] = self.task.constrain(name, old["weight"] * (1 - rate * rule.decay) - rate * direction)
             for part, value in new.items():
-                whole[part] = _written(whole[part], ids, value if fits is None else tf.where(fits, value, old[part]))
+                whole[part] = _written(whole[part], ids, clipping.kept(value, old[part]))
             weights[name], slots[name] = whole.pop("weight"), whole
         for name, change in batch.changes.items():
             weights[name] += tf.cast(change, weights[name].dtype)
-        return Carried(weights, slots, carried.state, loss_scale), Report(batch.loss, batch.terms, norm)
+        loss_scale = carried.loss_scale
+        if clipping.fits is not None:
+            loss_scale *= tf.where(clipping.fits, 2 ** (1 / LOSS_SCALE_DOUBLING_STEPS), 0.5)
+        return Carried(weights, slots, carried.state, loss_scale), Report(batch.loss, batch.terms, clipping.norm)
 
-    def refreshed(self, carried: Carried) -> Carried:
-        """Renews the optimizer's costly slots, which is done only after some steps."""
-        slots = {name: carried.slots[name] | rule.refresh(carried.slots[name]) for name, rule in self.rules.items()}
+    def refreshed(self, carried: Carried, summed: Summed = tf.identity) -> Carried:
+        """Renews the optimizer's costly slots, which is done only after some steps. `summed` is over the workers."""
+        slots = dict(carried.slots)
+        for name, rule in self._muon.items():
+            slots[name] = slots[name] | rule.refresh(slots[name], summed if name in self.shares.shapes else tf.identity)
         return carried._replace(slots=slots)
 
     def gradient_shape(self, name: str, touched: Weights) -> tuple[int, ...]:
@@ -194,7 +228,7 @@ class Step:
 
 
 def squared_length(tensors: Iterable[tf.Tensor]) -> tf.Tensor:
-    return sum((tf.reduce_sum(tf.square(tensor)) for tensor in tensors), tf.constant(0.0))
+    return sum((tf.reduce_sum(tf.square(wide(tensor))) for tensor in tensors), tf.constant(0.0))
 
 
 def _checked(task: Task, result: Any, state: Weights) -> Loss:

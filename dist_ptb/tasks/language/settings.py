@@ -80,6 +80,7 @@ class LanguageSettings(RecurrentSettings):
     tied: bool = setting(True, "Tie the softmax to the embedding. Without it: the tutorial's network.")
     init_scale: float = setting(0.0, "Start all weights uniform in ± this. 0: by each one's size.", low=0)
     sampled_words: int = setting(300, "Train the softmax on the batch's words and this many more. 0: on all.", low=0)
+    sampled_rows: int = setting(32, "The most rows that share one sample of words. 0: the whole batch.", low=0)
     epochs = 3.0
     learning_rate = 0.01
 

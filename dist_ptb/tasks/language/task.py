@@ -24,14 +24,15 @@ from dist_ptb.tasks.language.scores import bits_per_byte
 from dist_ptb.tasks.language.settings import LanguageSettings
 from dist_ptb.tasks.language.shared_stream import shared_nats
 from dist_ptb.tasks.language.windows import Windows
-from dist_ptb.tasks.language.word_sets import WordSets
-from dist_ptb.tasks.sparse import SparseTask
+from dist_ptb.tasks.language.word_sets import GroupSets, WordSets
+from dist_ptb.tasks.sparse import Runs, SparseTask
 from dist_ptb.tasks.team import Team
 from dist_ptb.text import tokenizers
 from dist_ptb.text.padding import PADDING
 from dist_ptb.text.vocabulary import SPACE
 
 VALIDATION_ROWS = 20
+_SETS = "word sets"  # Among the touched rows: the places in them of each group's words
 _LONGEST_LINES = 2000  # Tokens. Text with fewer end marks than that cannot teach where a line ends.
 
 
@@ -118,7 +119,17 @@ class LanguageTask(SparseTask):
             self.large_tables = {bigrams.TABLE: settings.bigram_rows * settings.width}
         if self._by_row:
             steps = self.total_steps if settings.shift_windows else min(self.total_steps, self.steps_per_epoch)
-            self.word_sets = WordSets(self.windows, steps, self.corpus.counts, settings.sampled_words)
+            survey = self.windows, steps, self.corpus.counts, settings.sampled_words
+            rows = range(settings.batch_size)
+            count = -(-len(rows) // settings.sampled_rows) if settings.sampled_words and settings.sampled_rows else 1
+            groups = [share(rows, group, count) for group in range(count)]
+            self.word_sets: WordSets | GroupSets = GroupSets(*survey, groups) if count > 1 else WordSets(*survey)
+
+    def group_runs(self, rows: range) -> Runs:
+        if not (self._by_row and isinstance(self.word_sets, GroupSets)):
+            return ()
+        counts = (min(rows.stop, group.stop) - max(rows.start, group.start) for group in self.word_sets.groups)
+        return tuple((group, count) for group, count in enumerate(counts) if count > 0)
 
     def fingerprint(self) -> str:
         return self.corpus.fingerprint
@@ -147,9 +158,11 @@ class LanguageTask(SparseTask):
         ids = longer[:, 1:]
         inputs, targets, touched = ids, ids, {}
         if self._by_row:
-            words, inputs = self.word_sets.choose(ids, self.random(step))
+            words, inputs, *by_group = self.word_sets.choose(ids, self.random(step))
             touched = dict.fromkeys(self._by_row, words)
             targets = inputs if "softmax_bias" in touched else ids
+            if by_group:
+                touched[_SETS], targets = by_group
         rows = {"inputs": inputs[:, :-1], "targets": targets[:, 1:]}
         if self.settings.bigram_rows:
             touched[bigrams.TABLE], rows["pairs"] = bigrams.touched(longer[:, :-1], self.settings.bigram_rows)
@@ -169,11 +182,17 @@ class LanguageTask(SparseTask):
             targets = shard.all_rows["targets"] - workers.local_part(len(self.corpus.vocabulary)).start
             all_slices = workers.stack
         table = tf.cast(weights[self.network.output_table], features[0].dtype)
-        targets = tf.reshape(tf.transpose(targets), [-1])
-        towers = zip(features, self.network.columns(table), strict=True)
-        total = tf.add_n(
-            [softmax_loss(flat(x), columns, bias, targets, all_slices=all_slices) for x, columns in towers]
-        )
+        losses, start = [], 0
+        for group, count in shard.runs or [(None, targets.shape[0])]:
+            rows, start = slice(start, start + count), start + count
+            group_table, group_bias = table, bias
+            if group is not None:
+                group_table, group_bias = (tf.gather(x, shard.touched[_SETS][group]) for x in (table, bias))
+            group_targets = tf.reshape(tf.transpose(targets[rows]), [-1])
+            for x, columns in zip(features, self.network.columns(group_table), strict=True):
+                x = x if count == targets.shape[0] else x[:, rows]
+                losses.append(softmax_loss(flat(x), columns, group_bias, group_targets, all_slices=all_slices))
+        total = tf.add_n(losses)
         # The value is the towers' mean, but each gets the gradient that it would have alone.
         mean = total - tf.stop_gradient(total - total / len(features))
         return Loss(mean, inputs.shape.num_elements(), {STATE: tf.stack(state, 1)})
