@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dist_ptb.system.runtime import import_tensorflow
 from dist_ptb.tasks.language.corpus_cache import load_corpus
 from dist_ptb.tasks.language.settings import LanguageSettings
 from dist_ptb.tasks.language.windows import Windows
@@ -16,6 +17,9 @@ _BATCHES = 50
 
 def make_case(folder: str | Path, file_name: str = "", **settings: Any) -> dict[str, Any]:
     """Peers get their batches and sampled words ready-made. The product makes its own as it goes."""
+    import_tensorflow()
+    from dist_ptb.tasks.language import affixes
+
     config = LanguageSettings(**settings)
     corpus = load_corpus(config)
     windows = Windows(corpus.splits["train"], config.batch_size, config.num_steps)
@@ -23,19 +27,24 @@ def make_case(folder: str | Path, file_name: str = "", **settings: Any) -> dict[
     sets = WordSets(windows, windows.per_epoch, corpus.counts, config.sampled_words)
     words, places = zip(*(sets.choose(ids, np.random.default_rng(i)) for i, ids in enumerate(batches)), strict=True)
     path = Path(folder) / file_name if file_name else Path(tempfile.mkdtemp(dir=folder)) / "batches.npz"
-    np.savez_compressed(path, ids=batches, words=words, places=places, log_chance=sets.log_chance)
+    spelt = affixes.of_words(corpus.vocabulary.words, config.affix_rows)
+    np.savez_compressed(path, ids=batches, words=words, places=places, log_chance=sets.log_chance, affixes=spelt)
     return config.as_json() | {
         "settings": settings,
         "batches": str(path),
         "vocabulary": len(corpus.vocabulary),
         "width": config.width,
+        "softmax_words": sets.size,
     }
 
 
 def flops_a_word(case: dict[str, Any]) -> float:
-    """Of the tutorial's network, forward and backward."""
-    hidden = case["hidden_size"]
-    return 6 * hidden * (8 * hidden * case["num_layers"] + case["vocabulary"])
+    """Of the network's matrix products, forward and backward. The optimizer's are not counted."""
+    hidden, width = case["hidden_size"], case["width"]
+    if not case["tied"]:
+        return 6 * hidden * (8 * hidden * case["num_layers"] + case["vocabulary"])
+    outputs = hidden + width * case["shortcut"] + case["softmax_words"]
+    return 6 * (4 * hidden * (width + hidden) + width * outputs)
 
 
 def write_zipf_text(path: Path, words: int, vocabulary: int, seed: int = 0) -> Path:

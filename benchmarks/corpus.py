@@ -1,4 +1,4 @@
-"""Real text: `python -m benchmarks.corpus DATA [PART ...]`. Each part prints a table for docs/text_speed.md.
+"""Real text: `python -m benchmarks.corpus DATA [PART ...]`. Each part prints a table for docs/benchmarks.md.
 
 DATA holds tiny_shakespeare.txt, and novels/ with the folders train, valid and test.
 The parts are quick, fast, best, transformer, shakespeare, sizes and scale.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import tables
-from dist_ptb.system.resources import has_bfloat16_cpu
+from dist_ptb.system.resources import has_bfloat16_cpu, usable_cores
 from harness.jobs import ROOT, TRAIN, as_flags
 
 PEERS_PYTHON = os.environ.get("PEERS_PYTHON", str(ROOT / ".venv-peers/bin/python"))
@@ -20,7 +21,6 @@ RESULTS = ROOT / "benchmarks/results"
 # Where the processor lacks bfloat16, every library emulates it, and nobody would train so.
 HAS_BFLOAT16 = has_bfloat16_cpu() or bool(shutil.which("nvidia-smi"))
 PRECISIONS = ("float32", "bfloat16") if HAS_BFLOAT16 else ("float32",)
-_OTHER_MACHINES_PAGE = "speed_float32.md" if HAS_BFLOAT16 else "speed.md"
 
 
 @dataclass
@@ -65,9 +65,19 @@ def serving(module: str) -> list[str]:
     return [PEERS_PYTHON if module == "pytorch" else sys.executable, "-m", "benchmarks.trainers.serve", module]
 
 
-def publish(name: str, header: list[str], rows: list[list[Any]]) -> None:
-    tables.publish(name, header, rows, except_on=_OTHER_MACHINES_PAGE)
+def publish(name: str, header: list[str], rows: list[list[Any]], by_precision: bool = False) -> None:
+    """With `by_precision`, the page has one such table for processors with bfloat16, and one for those without."""
+    kind = "with bfloat16" if HAS_BFLOAT16 else "without bfloat16"
+    tables.publish(f"{name} {kind}" if by_precision else name, header, rows, f"Measured on {processor()}, {kind}.")
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
+def processor() -> str:
+    """A virtual machine may hide the model's number, but not its family."""
+    facts = dict(re.findall(r"^(model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    return f"{usable_cores()} cores of {facts.get('model name')} (family {facts.get('cpu family')})"
+
+
+def print_targets(targets: list[tuple[str, float, float]]) -> None:
+    """Each is a name, a figure and the least that it should be. They are for the project, and stay out of the docs."""
+    rows = [[what, f"{x:.2f}", f"{least:g}", "met" if x >= least else "missed"] for what, x, least in targets]
+    tables.publish("", ["Target", "Measured", "Least", ""], rows)

@@ -1,13 +1,17 @@
-"""The product beside its peers on one host: words a second, then time to a perplexity. About twenty minutes."""
+"""dist_ptb beside its competitors on one host: `python -m benchmarks.speed [PART ...]`.
+
+The parts are presets, shapes, recipe and whole. Together they take twenty minutes or more.
+"""
 
 import json
 import math
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from benchmarks.cases import flops_a_word, make_case, write_zipf_text
-from benchmarks.report import HAS_BFLOAT16, PRECISIONS, RESULTS, publish, timed_training, verdict
+from benchmarks.report import PRECISIONS, RESULTS, print_targets, publish, timed_training
 from benchmarks.trainers.matrix_product import SIZE
 from benchmarks.turns import race
 from dist_ptb.store.run import Run
@@ -27,10 +31,9 @@ TRAINERS = {
     "PyTorch, bfloat16": ("pytorch", B16),
 }
 TRAINERS = {name: trainer for name, trainer in TRAINERS.items() if trainer[1]["precision"] in PRECISIONS}
-OURS = "dist_ptb, bfloat16" if HAS_BFLOAT16 else "dist_ptb"  # At the precision that it takes by default
 LIMITS = {precision: ("matrix_product", {"precision": precision}) for precision in PRECISIONS}
 SHAPES = {"hidden_size": (96, 1024), "batch_size": (4, 128), "num_steps": (10, 100)}
-WHOLE_RUNS = 3
+PUBLISHED = 121.39  # The tutorial's validation perplexity for `small`, after five epochs
 Speeds = dict[str, float]
 
 
@@ -41,74 +44,66 @@ def words_a_second(folder: str, case: dict[str, Any], names: list[str], multiple
     return {name: case["batch_size"] * case["num_steps"] / seconds[name] for name in names}
 
 
-def fastest_peer(speeds: Speeds, float32_only: bool = False) -> float:
-    return max(x for name, x in speeds.items() if "dist_ptb" not in name and not (float32_only and "bfloat16" in name))
+def fastest_competitor(speeds: Speeds) -> str:
+    return max((name for name in speeds if "dist_ptb" not in name), key=speeds.__getitem__)
 
 
-def measure_steps(folder: str) -> tuple[Speeds, dict[str, Speeds], dict[str, dict[str, float]]]:
-    limits = words_a_second(folder, {"batch_size": 2 * SIZE**3, "num_steps": 1, "settings": {}}, list(LIMITS))
+def product_limits(folder: str) -> Speeds:
+    """Operations a second in one large product, at each precision."""
+    return words_a_second(folder, {"batch_size": 2 * SIZE**3, "num_steps": 1, "settings": {}}, list(LIMITS))
+
+
+def with_share(name: str, speed: float, case: dict[str, Any], limits: Speeds) -> str:
+    return f"{speed:,.0f} ({speed * flops_a_word(case) / limits[TRAINERS[name][1]['precision']]:.0%})"
+
+
+def presets(folder: str) -> None:
+    limits = product_limits(folder)
     cases = {model: make_case(folder, model=model) for model in ("small", "medium", "large")}
     speeds = {model: words_a_second(folder, case, list(TRAINERS)) for model, case in cases.items()}
-    shares = {
-        model: {
-            name: x * flops_a_word(cases[model]) / limits[TRAINERS[name][1]["precision"]] for name, x in rates.items()
-        }
-        for model, rates in speeds.items()
-    }
-    rows = [
-        [name, *(f"{speeds[model][name]:,.0f} ({shares[model][name]:.0%})" for model in cases)] for name in TRAINERS
-    ]
+    rows = [[name, *(with_share(name, speeds[m][name], cases[m], limits) for m in cases)] for name in TRAINERS]
     for precision, rate in limits.items():
-        rows.append(
-            [
-                f"Limit in {precision}: {rate / 1e9:.0f} GFLOP/s",
-                *(f"{rate / flops_a_word(case):,.0f}" for case in cases.values()),
-            ]
-        )
-    publish("words a second", ["Trainer", *(f"`{model}`" for model in cases)], rows)
+        most = (f"{rate / flops_a_word(case):,.0f}" for case in cases.values())
+        rows.append([f"Limit in {precision}: {rate / 1e9:.0f} GFLOP/s", *most])
+    publish("words a second", ["Words a second", *(f"`{model}`" for model in cases)], rows, by_precision=True)
+    shares = {model: speeds[model]["dist_ptb"] * flops_a_word(cases[model]) / limits["float32"] for model in cases}
+    print_targets([(f"`{model}`: share of the float32 limit", share, 0.8) for model, share in shares.items()])
 
-    shapes = {f"`--{flag}={value}`": {flag: value} for flag, values in SHAPES.items() for value in values}
+
+def shapes(folder: str) -> None:
+    changes = {f"`--{flag}={value}`": {flag: value} for flag, values in SHAPES.items() for value in values}
     text = write_zipf_text(Path(folder) / "zipf.txt", 1_500_000, 80_000)
-    shapes["A vocabulary of 50,000"] = {"data_path": str(text)}
+    changes["A vocabulary of 50,000"] = {"data_path": str(text)}
     rows = []
-    for label, settings in shapes.items():
-        rates = words_a_second(
-            folder, make_case(folder, model="small", **settings), ["dist_ptb", "Keras, XLA", "BlockLSTM", "PyTorch"]
-        )
-        peer = next(name for name, x in rates.items() if x == fastest_peer(rates))
-        rows.append(
-            [
-                label,
-                f"{rates['dist_ptb']:,.0f}",
-                f"{rates[peer]:,.0f} ({peer})",
-                f"{rates['dist_ptb'] / rates[peer]:.2f}×",
-            ]
-        )
-    publish("other shapes", ["`small` with", "dist_ptb", "Fastest peer", "Ratio"], rows)
+    for label, settings in changes.items():
+        case = make_case(folder, model="small", **settings)
+        speeds = words_a_second(folder, case, ["dist_ptb", "Keras, XLA", "BlockLSTM", "PyTorch"])
+        ours, rival = speeds["dist_ptb"], fastest_competitor(speeds)
+        rows.append([label, f"{ours:,.0f}", f"{speeds[rival]:,.0f} ({rival})", f"{ours / speeds[rival]:.2f}×"])
+    publish("other shapes", ["`small` with", "dist_ptb", "Fastest competitor", "Ratio"], rows, by_precision=True)
 
+
+def recipe(folder: str) -> None:
+    case, limits = make_case(folder), product_limits(folder)
     names = [name for name, (module, _) in TRAINERS.items() if module != "stock_tensorflow"]
-    recipe = words_a_second(folder, make_case(folder), names, multiple=20)  # Muon's costly part comes every 20 steps.
-    publish("default recipe", names, [[f"{recipe[name]:,.0f}" for name in names]])
-    best, case = json.loads((RESULTS / "best.json").read_text()), make_case(folder, model="best")
-    rate = words_a_second(folder, case, [OURS], multiple=20)[OURS]
-    minutes = best["steps"] * case["batch_size"] * case["num_steps"] / rate / 60
-    row = [f"{best['test_perplexity']:.1f}", 75, f"{rate:,.0f}", f"{minutes:.0f}"]
-    publish("best", ["Test perplexity", "Target", "Words a second", "Minutes of training at that rate"], [row])
-    return recipe, speeds, shares
+    speeds = words_a_second(folder, case, names, multiple=20)  # Muon's costly part comes every 20 steps.
+    publish("default recipe", names, [[with_share(name, speeds[name], case, limits) for name in names]])
+    share = speeds["dist_ptb"] * flops_a_word(case) / limits["float32"]
+    print_targets([("The default: share of the float32 limit", share, 0.8)])
 
 
-def draw(runs: dict[str, tuple[Any, dict[str, Any]]], peer_epoch: float) -> None:
+def draw(runs: dict[str, tuple[Any, dict[str, Any]]], rival_epoch: float) -> None:
     figure = plots.new_figure(7, 4)
     axes = figure.add_subplot(
         xscale="log", xlabel="seconds on two cores", ylabel="validation perplexity", ylim=(70, 190)
     )
     small = json.loads((RESULTS / "small.json").read_text())["validation"]
     axes.plot(
-        [peer_epoch * epoch for epoch in range(1, len(small) + 1)],
+        [rival_epoch * epoch for epoch in range(1, len(small) + 1)],
         small,
         "o-",
         color="grey",
-        label="`small` at the fastest peer's speed",
+        label="`small` on the fastest competitor",
     )
     curves = {}
     for model, (timing, result) in runs.items():
@@ -128,75 +123,36 @@ def draw(runs: dict[str, tuple[Any, dict[str, Any]]], peer_epoch: float) -> None
     (ROOT / "docs/curves.png").write_bytes((runs["fast"][1]["save_path"] / "curves.png").read_bytes())
 
 
-def main(folder: str) -> None:
-    recipe, speeds, shares = measure_steps(folder)
-    runs = {}
-    for model in "quick", "fast":
-        runs[model] = sorted(
-            (timed_training(folder, model=model) for _ in range(WHOLE_RUNS)), key=lambda run: run[0].seconds
-        )[WHOLE_RUNS // 2]
-    (quick_time, quick), (fast_time, fast) = runs.values()
-    peer_epoch = PTB_WORDS / fastest_peer(speeds["small"])
+def whole(folder: str) -> None:
+    """The competitor is timed before and after the runs, since the machine's speed drifts."""
 
-    def ratio(what: str, against: str, value: float, target: float, is_sound: bool = True) -> list[str]:
-        return [what, against, f"{value:.2f}×", f"{target:g}×", verdict(value >= target and is_sound)]
+    def rival_epoch() -> tuple[float, str]:
+        rivals = [name for name in TRAINERS if "dist_ptb" not in name and name != "Keras"]
+        speeds = words_a_second(folder, make_case(folder, model="small"), rivals)
+        return PTB_WORDS / speeds[fastest_competitor(speeds)], fastest_competitor(speeds)
 
-    small = speeds["small"]
-    rows = [
-        ratio(
-            "`small`, float32",
-            "The fastest float32 TensorFlow peer",
-            small["dist_ptb"] / max(small["Keras, XLA"], small["BlockLSTM"]),
-            1.5,
-        )
-    ]
-    for model, rates in speeds.items():
-        rows.append(
-            ratio(
-                f"`{model}`, float32",
-                "The fastest float32 peer",
-                rates["dist_ptb"] / fastest_peer(rates, True),
-                2 if model == "small" else 1.45,
-            )
-        )
-        if model != "small":
-            rows[-1][3] += ", or 85% of the limit"
-            rows[-1][4] = "met" if shares[model]["dist_ptb"] >= 0.85 else rows[-1][4]
-    if HAS_BFLOAT16:
-        rows += [
-            ratio(f"`{m}`, bfloat16", "The fastest peer", rates[OURS] / fastest_peer(rates), 2)
-            for m, rates in speeds.items()
+    before, rival = rival_epoch()
+    quick = sorted((timed_training(folder, model="quick") for _ in range(3)), key=lambda run: run[0].seconds)[1]
+    runs = {"quick": quick, "fast": timed_training(folder)}
+    epoch = (before + rival_epoch()[0]) / 2
+    rows = [[f"`small` on {rival}, five epochs", f"{PUBLISHED} (published)", "", f"{5 * epoch:.0f}", ""]]
+    for model, (timing, result) in runs.items():
+        perplexities = (f"{result[f'{split}_perplexity']:.1f}" for split in ("valid", "test"))
+        rows.append([f"`--model={model}`", *perplexities, f"{timing.seconds:.1f}", f"{timing.peak_gb:.2f}"])
+    publish("whole runs", ["Run", "Validation perplexity", "Test", "Seconds", "Peak GB"], rows)
+    draw(runs, epoch)
+    print_targets(
+        [
+            ("`quick`: the published perplexity over ours", PUBLISHED / quick[1]["valid_perplexity"], 1),
+            ("`quick`: five epochs over its time", 5 * epoch / quick[0].seconds, 35),
+            ("The default: 85 over its test perplexity", 85 / runs["fast"][1]["test_perplexity"], 1),
+            ("The default: one epoch over its time", epoch / runs["fast"][0].seconds, 1),
         ]
-    what = f"`quick`: validation {quick['valid_perplexity']:.1f} in {quick_time.seconds:.1f} s"
-    rows.append(
-        ratio(
-            what,
-            f"Five epochs of `small` on the fastest peer: {5 * peer_epoch:.0f} s",
-            5 * peer_epoch / quick_time.seconds,
-            15,
-            quick["valid_perplexity"] <= 121.39,
-        )
     )
-    what = f"The default: test {fast['test_perplexity']:.1f} in {fast_time.seconds:.1f} s, {fast_time.peak_gb:.2f} GB"
-    rows.append(
-        ratio(
-            what,
-            f"One such epoch: {peer_epoch:.0f} s",
-            peer_epoch / fast_time.seconds,
-            1,
-            fast["test_perplexity"] <= 95,
-        )
-    )
-    rows.append(
-        ratio(
-            "The default recipe, words a second", "The same recipe in PyTorch", recipe[OURS] / fastest_peer(recipe), 2
-        )
-    )
-    publish("targets", ["What", "Against", "Measured", "Target", ""], rows)
-    if HAS_BFLOAT16:  # The pictures go with speed.md's tables.
-        draw(runs, peer_epoch)
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (presets, shapes, recipe, whole)}
     with tempfile.TemporaryDirectory() as scratch:
-        main(scratch)
+        for chosen in sys.argv[1:] or parts:
+            parts[chosen](scratch)

@@ -14,6 +14,9 @@ from benchmarks.cases import write_zipf_text
 from benchmarks.report import publish, timed, timed_encoding, timed_training
 from dist_ptb.api import load
 from dist_ptb.tasks.language import ptb
+from dist_ptb.tasks.language.scaling import PLAIN_NETWORK
+
+_AS_IN_KERAS = PLAIN_NETWORK | {"hidden_size": 320, "embedding_size": 160}  # A network of Keras's stock layers
 
 
 def corpora(folder: Path) -> None:
@@ -29,7 +32,7 @@ def corpora(folder: Path) -> None:
             ]
         )
     path = write_zipf_text(folder / "wide.txt", 1_500_000, 1_000_000)
-    timing, result = timed_training(folder, data_path=path, vocab_size=200_000, min_count=1, epochs=0.2)
+    timing, result = timed_training(folder, data_path=path, vocab_size=200_000, min_count=1, epochs=0.2, **_AS_IN_KERAS)
     size = len((result["save_path"] / "vocab.txt").read_text().split())
     rows.append(
         [
@@ -99,7 +102,7 @@ def in_keras(model: Any, jit: bool) -> tuple[Callable[..., Any], Callable[..., A
 
 
 def using(folder: Path) -> None:
-    run = timed_training(folder, max_steps=300)[1]["save_path"]
+    run = timed_training(folder, max_steps=300, **_AS_IN_KERAS)[1]["save_path"]
     (folder / "one.txt").write_text("the market fell sharply\n")
     cold, bare = (
         min(timed([sys.executable, *line]).seconds for _ in range(3))
@@ -134,7 +137,7 @@ def using(folder: Path) -> None:
             f"{cold / bare:.2f}× the time",
         ]
     )
-    publish("using", ["The default model", "dist_ptb", "Against", "Ratio"], rows)
+    publish("using", ["A plain LSTM of 320", "dist_ptb", "Against", "Ratio"], rows)
 
 
 if __name__ == "__main__":

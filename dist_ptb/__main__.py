@@ -1,8 +1,8 @@
 """Usage: dist-ptb COMMAND [ARGUMENTS] [FLAGS]
 
   train       Train a model, or resume a run
-  evaluate    The perplexity of a text
-  score       The log-probability of each line, or the surprisal of each word
+  evaluate    Measure a model on test data
+  score       Print the log-probability of each line, or the surprisal of each word
   generate    Sample text
   export      Write a SavedModel, the weights and the word vectors
   compare     Set runs side by side: their settings, results and curves
@@ -11,7 +11,7 @@
   doctor      Check this machine's devices, or a whole job's
 
   install_horovod   Build Horovod into this environment
-  horovodrun        Horovod's launcher, but quicker to start
+  horovodrun        Start several workers, as Horovod's launcher does but sooner
 
 `dist-ptb COMMAND --help` lists a command's flags, and `dist-ptb --version` prints the version.
 """

@@ -80,10 +80,11 @@ def start(**settings: Any) -> int:
 
 
 def load(run: str | Path, task: Any = None, *, cell: Any = None, model: Any = None) -> Any:
-    """A run's best checkpoint, or an export, as a `LanguageModel`, `Translator`, `Forecaster` or what its task makes.
+    """Opens a run's best checkpoint, or an export, as a `LanguageModel`, `Translator` or `Forecaster`.
 
-    A run never imports code, so give the `task` or `cell` if it is your own. With `task`, a run of any other is
-    refused. A Keras `model` is given the run's weights, and returned.
+    A run never imports code, so give the `task` or `cell` if it is your own. The result is then what that task's
+    `load` makes. With `task`, a run of any other task is refused. A Keras `model` is given the run's weights
+    and returned.
     """
     opened = open_model(run)
     task, settings = settings_of(opened, "keras" if model is not None else task, cell)

@@ -2,6 +2,8 @@
 
 
 class Failure(Exception):
+    """The base of all these errors. `exit_code` is what a command exits with."""
+
     exit_code = 1
 
 

@@ -22,7 +22,16 @@ DISTANCE, ROWS = 60, 200
 def gradient_sizes(cell: str, ids: np.ndarray) -> np.ndarray:
     """For ids [time, rows]: the median size of the last word's gradient at each earlier input, nearest first."""
     with tempfile.TemporaryDirectory() as folder:
-        scorer = load(train(model="quick", cell=cell, epochs=0.5, save_path=folder)["save_path"]).scorer
+        only_the_cell = {
+            "hidden_size": 224,
+            "embedding_size": 112,
+            "bigram_rows": 0,
+            "shortcut": False,
+            "context_decay": 0,
+        }
+        scorer = load(
+            train(model="quick", cell=cell, epochs=0.5, save_path=folder, **only_the_cell)["save_path"]
+        ).scorer
     weights, (stack,) = scorer.weights, scorer.network.towers
     inputs = look_up(weights["embedding"], ids[:-1], normalised=stack.settings.width)
     with tf.GradientTape() as tape:

@@ -1,5 +1,7 @@
 """The tuned code path against NumPy in float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,6 +12,7 @@ from dist_ptb.nn.compiled import flat, graph
 from dist_ptb.nn.dropout import Noise, dropout
 from dist_ptb.nn.scan import scan
 from dist_ptb.nn.softmax import log_probability, softmax_loss
+from dist_ptb.tasks.language import affixes, context
 from dist_ptb.tasks.language.network import Network
 from dist_ptb.tasks.sparse import SparseShard
 from dist_ptb.training.messages import Layout
@@ -23,7 +26,7 @@ from tests.support.steps import make_settings, make_stepper, make_task
 
 @pytest.mark.parametrize(("cell", "tied"), [("lstm", 0), ("lstm", 1), ("gru", 1), ("elman", 0), ("jordan", 1)])
 def test_loss_state_and_gradients(cell, tied):
-    sizes = {"hidden_size": 4, "embedding_size": 3, "num_layers": 2, "init_scale": 0.7}
+    sizes = {"hidden_size": 4, "embedding_size": 3, "num_layers": 2, "init_scale": 0.7, "affix_rows": 0}
     config, random = make_settings(**{"cell": cell, "tied": bool(tied), **sizes}), np.random.default_rng(0)
     network = Network(config)
     weights = network.initial_weights(random, np.ones(7))
@@ -45,7 +48,9 @@ def test_loss_state_and_gradients(cell, tied):
     expected_loss, expected_state = reference.nats(config, weights, inputs, targets, state_in(weights))
     assert loss.numpy() == pytest.approx(expected_loss, rel=1e-5)
     np.testing.assert_allclose(state, expected_state, atol=1e-5)
-    expected = reference.gradients(lambda w: reference.nats(config, w, inputs, targets, state_in(w))[0], weights)
+    expected = reference.gradients(
+        lambda w: reference.nats(config, w, inputs, targets, state_in(w), weights)[0], weights
+    )
     for name in weights:
         np.testing.assert_allclose(gradients[name], expected[name], rtol=1e-3, atol=2e-5, err_msg=name)
 
@@ -145,8 +150,8 @@ def test_validation_scores_every_word_once_in_20_rows(tiny, workers):
     weights, ids = task.initial_weights(), task.corpus.splits["valid"]
     inputs, length = np.array([task.corpus.vocabulary.end, *ids[:-1]]), -(-len(ids) // 20)
     rows = (slice(start, start + length) for start in range(0, len(ids), length))
-    zeros = np.zeros((2, 1, 24))
-    expected = sum(reference.nats(task.settings, weights, inputs[r, None], ids[r, None], zeros)[0] for r in rows)
+    zeros, whole = np.zeros((3, 1, 24)), reference.with_affixes(weights, task._affixes)
+    expected = sum(reference.nats(task.settings, whole, inputs[r, None], ids[r, None], zeros)[0] for r in rows)
     sums = [task.validate(tf.nest.map_structure(tf.constant, weights), rank, workers) for rank in range(workers)]
     assert sum(part["count"] for part in sums) == len(ids)
     assert sum(part["loss"] for part in sums) == pytest.approx(expected, rel=1e-5)
@@ -155,10 +160,12 @@ def test_validation_scores_every_word_once_in_20_rows(tiny, workers):
 def test_steps_of_the_default_recipe(corpus):
     """The sampled softmax, clipping, RMSProp on the touched rows, and Muon with its kept whitener."""
     sizes = {"hidden_size": 3, "embedding_size": 4, "batch_size": 2, "num_steps": 3, "sampled_words": 5}
+    sizes |= {"affix_rows": 6}
     rules = {"dropout": 0.0, "init_scale": 0.5, "max_grad_norm": 0.1, "learning_rate": 0.05, "warmup_steps": 2}
     task = make_task(data_path=str(corpus), **sizes, **rules)
     stepper = make_stepper(task)
-    expected = reference.DefaultRecipe(task.settings, task.initial_weights(), task.word_sets.log_chance)
+    start = task.initial_weights(), task.network.zero_state(2)
+    expected = reference.DefaultRecipe(task.settings, *start, task.word_sets.log_chance, task._affixes)
     for step in range(1, 7):
         rows, touched = task.sparse_batch(step)
         assert len(touched["embedding"]) < len(task.corpus.vocabulary)
@@ -169,8 +176,24 @@ def test_steps_of_the_default_recipe(corpus):
         np.testing.assert_allclose(found, expected.weights[name], atol=2e-4, err_msg=name)
 
 
+def test_words_share_the_affixes_that_four_of_them_have():
+    words = ["walked", "talked", "baked", "liked", "walks", "walk", "walkss", "a"]
+    assert affixes.of_words(words, 3).tolist() == [[0, 1, 2, 3]] * 4 + [[3, 3, 3, 3]] * 4
+    assert affixes.of_words([*words, "walksy"], 9)[:, 3].tolist() == [9, 9, 9, 9, 3, 3, 3, 9, 3]
+
+
+@given(st.integers(1, 150), st.integers(1, 9), st.sampled_from([0.5, 0.98]))
+@settings(max_examples=10)
+def test_the_context_is_a_moving_average_of_any_length_and_width(length, width, decay):
+    inputs = np.random.default_rng(0).normal(size=(1 + length, 2, width)).astype("f")
+    state = np.hsplit(np.pad(inputs[0], [(0, 0), (0, -width % 4)]), context.parts(width, 4))
+    found, last = context.averages(tf.constant(inputs[1:]), tuple(map(tf.constant, state)), decay)
+    expected = list(itertools.accumulate(inputs, lambda total, x: decay * total + np.sqrt(1 - decay**2) * x))
+    np.testing.assert_allclose([*found, np.hstack(last)[:, :width]], [*expected[1:], expected[-1]], atol=1e-5)
+
+
 def test_a_groups_softmax_covers_its_own_set(tiny):
-    task = make_task(**tiny | {"dropout": 0.0, "sampled_rows": 4, "init_scale": 0.5})
+    task = make_task(**tiny | {"dropout": 0.0, "sampled_rows": 4, "init_scale": 0.5, "affix_rows": 0})
     weights, (rows, touched) = task.initial_weights(), task.sparse_batch(1)
     ids, expected = task.windows[0], 0.0
     log_probs, _ = reference.log_probabilities(task.settings, weights, ids[:, :-1].T, task.network.zero_state(11))
@@ -264,7 +287,7 @@ def test_float16_skips_a_step_that_overflows(tiny):
 
 
 def test_towers_average_the_logits_of_networks_that_learn_alone(tiny):
-    given = tiny | {"dropout": 0.0, "sampled_words": 0, "init_scale": 0.3}
+    given = tiny | {"dropout": 0.0, "sampled_words": 0, "init_scale": 0.3, "affix_rows": 0}
     pair, one = make_task(**given, towers=2), make_task(**given)
     weights, rows = pair.initial_weights(), pair.sparse_batch(1)[0]
     first = {name: weights[name] for name in one.initial_weights()} | {"embedding": weights["embedding"][:, :16]}
@@ -284,7 +307,7 @@ def test_towers_average_the_logits_of_networks_that_learn_alone(tiny):
 
     ids = rows["inputs"][:, 0]
     mean = (
-        sum(reference.log_probabilities(one.settings, w, [ids], np.zeros((2, 11, 24)))[0][0] for w in (first, second))
+        sum(reference.log_probabilities(one.settings, w, [ids], np.zeros((3, 11, 24)))[0][0] for w in (first, second))
         / 2
     )
     logits, _ = pair.network.next_logits(weights, ids, pair.network.zero_state(11))

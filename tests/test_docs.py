@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,6 +14,7 @@ from dist_ptb import api
 from dist_ptb.__main__ import dispatch
 from dist_ptb.store.run import Run
 from dist_ptb.tasks.language import ptb
+from harness import reference
 from harness.jobs import ROOT
 from harness.samples import generated_text
 from tests.support.marks import thorough
@@ -52,9 +54,12 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
         return runs[-1]
 
     monkeypatch.setattr(api, "train", shortened)
+    names = {}  # A page's examples build on each other.
     for language, block in _BLOCK.findall(page.read_text()):
+        for line in re.findall("^printf .*", block, re.MULTILINE):
+            subprocess.run(line, shell=True, check=True)
         if language == "python":
-            exec(block, {})
+            exec(block, names)
             assert capsys.readouterr().out or "assert " in block or "print(" not in block
         for line in _COMMAND.findall(block) if language == "sh" else []:
             words = shlex.split(line, comments=True)
@@ -68,19 +73,28 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
     assert all(Run(run["save_path"]).checkpoints.steps() for run in runs)
 
 
+def test_the_references_are_current():
+    for name, content in reference.pages().items():
+        assert (ROOT / "docs" / name).read_text() == content, "Run `python -m harness.reference`."
+
+
 def test_links_lead_somewhere_and_tables_are_filled():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         text = page.read_text()
         assert "-->\n<!-- end -->" not in text, page
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-            assert (page.parent / target).exists(), (page, target)
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page, target)
+            if anchor:
+                headings = re.findall("^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", line).replace(" ", "-") for line in headings], (page, anchor)
 
 
 def test_a_benchmark_fills_its_own_table_and_nothing_else(tmp_path, monkeypatch):
     (tmp_path / "docs").mkdir()
     page, rest = tmp_path / "docs/page.md", "<!-- end -->\nProse\n<!-- two -->\n<!-- end -->\n"
     page.write_text("<!-- one -->\n" + rest)
-    monkeypatch.setattr(tables, "DOCS", tmp_path / "docs")
+    monkeypatch.setattr(tables, "PAGE", page)
     for value in 1, 2:
         tables.publish("one", ["x"], [[value]])
         assert page.read_text() == f"<!-- one -->\n| x |\n| --- |\n| {value} |\n" + rest

@@ -41,8 +41,10 @@ def test_the_blocks_make_no_difference(model, learner):
     assert log_prob(learner, 0.001, ids) == log_prob(learner, 0.001, *np.split(ids, [3, 3, 47, 60]))
 
 
-def test_it_learns_a_repeated_line_and_leaves_the_model_alone(model):
+def test_it_learns_a_repeated_line_and_leaves_the_model_alone(model, learner):
     lines = ["w5 w3 w100 w8 w21 w2"] * 300
     static, found = model.evaluate(lines), model.evaluate(lines, dynamic=True)
-    assert found.pop("dynamic_perplexity") < static["perplexity"] / 2
+    assert found.pop("dynamic_perplexity") < static["perplexity"]
+    ids = model.tokenizer.encode("".join(f"{line}\n" for line in lines)).ids
+    assert log_prob(learner, 0.001, ids) > static["log_prob"] / 2
     assert found == static == model.evaluate(lines)

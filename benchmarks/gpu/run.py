@@ -62,7 +62,7 @@ def main(folder: Path, names: list[str]) -> None:
             failures.append(f"{name} is {gap:.1e} from our own losses.")
 
         trainers = {"ours": lambda exported=exported: exported.run_queue(exported.case["refreshes"][-1:])}
-        if "peer" in case and case["peer"]["towers"] == 1:
+        if "peer" in case and case["peer"]["towers"] == 1 and not case["peer"]["bigram_rows"]:
             trainers |= _peers(case["peer"] | {"batches": folder / case["peer"]["batches"]}, case["dtype"], len(losses))
         rates = {label: terms.sum() / seconds for label, seconds in _median_seconds(trainers).items()}
         ours, best = rates.pop("ours"), max(rates, key=rates.get, default=None)

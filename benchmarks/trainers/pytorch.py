@@ -57,7 +57,10 @@ class Tutorial(nn.Module):
 
 
 class Recipe(nn.Module):
-    """dist_ptb's default: tied, a sampled softmax, RMSProp on the touched rows, Muon with a kept whitener."""
+    """dist_ptb's default: tied, a sampled softmax, RMSProp on the touched rows, Muon with a kept whitener.
+
+    It has the affixes, the shortcut and the context, but not `quick`'s bigrams.
+    """
 
     def __init__(self, case: dict[str, Any]) -> None:
         super().__init__()
@@ -66,21 +69,37 @@ class Recipe(nn.Module):
         self.bias = nn.Embedding(case["vocabulary"], 1, sparse=case.get("sparse", True))
         self.lstm = nn.LSTM(case["width"], case["hidden_size"])
         self.projection = nn.Linear(case["hidden_size"], case["width"], bias=False)
+        self.shortcut = nn.Linear(case["width"], case["width"], bias=False)
+        self.affixes = nn.Parameter(torch.zeros(case["affix_rows"] + 1, case["width"]))
+        self.gate = nn.Parameter(torch.zeros(case["hidden_size"] + 1))
+        times, decay = torch.arange(case["num_steps"], device=DEVICE), case["context_decay"]
+        self.shares = (decay ** (times[:, None] - times).abs()).tril() * (1 - decay**2) ** 0.5
+        self.fading = decay ** (times[:, None, None] + 1)
+        self.context = torch.zeros(case["batch_size"] // WORKERS, case["width"], device=DEVICE)
+        self.spelt = torch.tensor(np.load(case["batches"])["affixes"], device=DEVICE).long()
         nn.init.normal_(self.embedding.weight, std=0.05)
         self.log_chance = torch.tensor(np.load(case["batches"])["log_chance"], device=DEVICE)
         self.to(DEVICE)
         self.tables = self.embedding.weight, self.bias.weight
         self.slots = {weight: {"past": torch.zeros_like(weight)} for weight in self.parameters()}
         for weight, slots in self.slots.items():
-            if weight.dim() == 2 and not any(weight is table for table in self.tables):
+            if weight.dim() == 2 and not any(weight is table for table in (*self.tables, self.affixes)):
                 whitener = torch.eye(min(weight.shape), device=DEVICE, dtype=getattr(torch, case["precision"]))
                 slots |= {"whitener": whitener, "gram": 0, "unit_square": torch.zeros(len(weight), 1, device=DEVICE)}
 
     def forward(self, _ids: Any, words: torch.Tensor, places: torch.Tensor, state: Any) -> Any:
         table, bias = self.embedding(words), self.bias(words)[:, 0] - self.log_chance[words]
+        table = table + 0.25 * functional.embedding(self.spelt[words], self.affixes, len(self.affixes) - 1).sum(1)
         inputs = functional.layer_norm(functional.embedding(places[:-1], table), table.shape[1:])
-        outputs, state = self.lstm(self.dropout(inputs), state)
-        logits = functional.linear(self.projection(self.dropout(outputs)).flatten(0, 1), table, bias)
+        with torch.no_grad():
+            averages = (self.shares @ inputs.flatten(1)).view_as(inputs) + self.fading * self.context
+            self.context.copy_(averages[-1])
+        inputs = self.dropout(inputs)
+        outputs, state = self.lstm(inputs, state)
+        outputs = self.dropout(outputs)
+        amount = 0.1 * self.gate[-1] + 0.002 * (outputs @ self.gate[:-1])[..., None]
+        features = self.projection(outputs) + 0.2 * self.shortcut(inputs) + amount * averages
+        logits = functional.linear(features.flatten(0, 1), table, bias)
         return functional.cross_entropy(logits, places[1:].flatten()), state
 
     def update(self, step: torch.Tensor, words: torch.Tensor, _window: int) -> None:

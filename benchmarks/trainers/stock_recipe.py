@@ -29,24 +29,37 @@ def build(case: dict[str, Any]) -> Callable[[int], float]:
     lstm = keras.layers.LSTM(case["hidden_size"], return_sequences=True, return_state=True)
     projection = keras.layers.Dense(width, use_bias=False)
     projection(lstm(norm(tf.zeros((1, 1, width))))[0])  # Makes the weights.
+    shortcut = keras.layers.Dense(width, use_bias=False)
+    shortcut.build((None, width))
+    affixes, gate = tf.Variable(tf.zeros((case["affix_rows"] + 1, width))), tf.Variable(tf.zeros(lstm.units + 1))
+    spelt, times, decay = tf.constant(arrays["affixes"]), np.arange(case["num_steps"]), case["context_decay"]
+    shares = np.float32(np.tril(decay ** np.abs(times[:, None] - times)) * np.sqrt(1 - decay**2))
+    fading = np.float32(decay ** (times[:, None] + 1))
     tables = [tf.Variable(0.05 * tf.random.normal((len(log_chance), *rest))) for rest in ([width], [])]
-    dense = [weight.value for weight in (*lstm.trainable_weights, *projection.trainable_weights)]
+    dense = [affixes, gate, *(weight.value for layer in (lstm, projection, shortcut) for weight in layer.weights)]
     config, dtype = LanguageSettings(**case["settings"]), tf.as_dtype(case["precision"])
-    rules = [rule_for(config, tuple(w.shape), index < 2, dtype) for index, w in enumerate(tables + dense)]
+    rules = [rule_for(config, tuple(w.shape), index < 3, dtype) for index, w in enumerate(tables + dense)]
     slots = [
         {name: tf.Variable(start) for name, start in rule.slots(tuple(weight.shape)).items()}
         for rule, weight in zip(rules, tables + dense, strict=True)
     ]
-    state = [tf.zeros((rows, case["hidden_size"]), dtype)] * 2
+    state = [tf.zeros((rows, case["hidden_size"]), dtype)] * 2 + [tf.zeros((rows, width))]
 
     @tf.function(jit_compile=True)
     def differentiate(words: tf.Tensor, places: tf.Tensor, state: Any) -> Any:
         table, bias = (tf.gather(own, words) for own in tables)
         with tf.GradientTape() as tape:
             tape.watch([table, bias])
-            outputs, *state = lstm(dropout(norm(tf.gather(table, places[:, :-1])), training=True), initial_state=state)
-            features = projection(tf.reshape(dropout(outputs, training=True), [-1, outputs.shape[2]]))
-            logits = tf.cast(tf.matmul(features, tf.cast(table, dtype), transpose_b=True), tf.float32)
+            vectors = table + 0.25 * tf.reduce_sum(tf.gather(affixes, tf.gather(spelt, words)), 1)
+            inputs = norm(tf.gather(vectors, places[:, :-1]))
+            averages = tf.stop_gradient(shares @ tf.cast(inputs, tf.float32) + fading * state[2][:, None])
+            inputs = dropout(inputs, training=True)
+            outputs, *state = lstm(inputs, initial_state=state[:2])
+            outputs, state = dropout(outputs, training=True), [*state, averages[:, -1]]
+            amount = 0.1 * gate[-1] + 0.002 * tf.cast(outputs, tf.float32) @ gate[:-1, None]
+            features = projection(outputs) + 0.2 * shortcut(inputs) + tf.cast(amount * averages, dtype)
+            features = tf.reshape(features, [-1, width])
+            logits = tf.cast(tf.matmul(features, tf.cast(vectors, dtype), transpose_b=True), tf.float32)
             logits += bias - tf.gather(log_chance, words)
             nats = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.reshape(places[:, 1:], [-1]), logits)
             loss = tf.reduce_sum(nats) / terms

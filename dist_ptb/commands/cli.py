@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import textwrap
 import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -21,8 +22,8 @@ _DEFINE: dict[type, Any] = {
 }
 Options = dict[str, tuple[Any, str]]  # Each flag's default and meaning
 ENCODING = ("utf-8", "The file's encoding.")
-TEXT_FIELD = ("", "The field of JSON Lines, or the column of a table, that holds the text. Default: text.")
-BEAM = (5, "Hypotheses kept at each word.")
+TEXT_FIELD = ("", "The field of JSON Lines, or the column of a table, that holds the text. By default it is `text`.")
+BEAM = (5, "The width of the beam search.")
 CELL = ("", "MODULE:NAME of the run's cell, if it is your own.")
 
 
@@ -75,7 +76,11 @@ def show_help(usage: str, sections: dict[str, Options]) -> NoReturn:
     for title, options in sections.items():
         print(f"\n{title}".rstrip(" "), end="\n" if title else "")
         for name, (default, meaning) in options.items():
-            print(f"  --{name}={default}\n      {meaning}".rstrip())
+            print(
+                f"  --{name}={default}",
+                *(f"      {line}" for line in textwrap.wrap(meaning, 110, break_on_hyphens=False)),
+                sep="\n",
+            )
     raise SystemExit(0)
 
 

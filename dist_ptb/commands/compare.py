@@ -24,7 +24,7 @@ def main() -> None:
         range(1, 1000),
         json=(False, "Print a JSON object for each run."),
         plot=("", "Also draw the validation curves together, into this PNG file."),
-        x=("step", f"What the plot runs along. One of: {', '.join(_AXES)}."),
+        x=("step", f"The plot's horizontal axis. One of: {', '.join(_AXES)}."),
     )
     if flags.x not in _AXES:
         raise UserError(f"--x={flags.x} is not one of {', '.join(_AXES)}.")

@@ -1,6 +1,6 @@
 """Usage: dist-ptb doctor [FLAGS]
 
-Proves this machine or job in about a minute. It reports versions, devices and the engine, trains a few steps on one
+Checks this machine or job in about a minute. It reports versions, devices and the engine, trains a few steps on one
 replica and on all, and compares their losses and speeds. Start it under the launcher that you train with.
 """
 

@@ -3,7 +3,7 @@
 For a language model, prints the perplexity and bits per byte of a text, read as one stream.
 For a translator, prints BLEU and chrF on tab-separated pairs, or on FILE's lines with those of REFERENCES.
 For a forecaster, prints its errors on the last values of each series, as CSV. The first row is for them all.
-Without FILE: the run's own test data. `-`: standard input.
+Without FILE, it uses the run's own test data. A FILE of `-` is standard input.
 """
 
 import json
@@ -29,7 +29,9 @@ _OPTIONS: dict[str, cli.Options] = {
 
 
 def main() -> None:
-    options = {name: (x, f"{task}: {what}") for task, own in _OPTIONS.items() for name, (x, what) in own.items()}
+    options = {
+        name: (x, f"{what} For {task} runs.") for task, own in _OPTIONS.items() for name, (x, what) in own.items()
+    }
     (run, *files), flags = cli.parse(
         __doc__, range(1, 4), json=(False, "Print one JSON object."), encoding=cli.ENCODING, cell=cli.CELL, **options
     )

@@ -1,7 +1,7 @@
 """Usage: dist-ptb forecast RUN [FILE] [FLAGS]
 
-Prints forecasts as CSV: the median, an 80% interval and the mean. Without FILE: for the series that the run
-trained on. `-`: standard input. The flags that describe FILE default to the run's own.
+Prints forecasts as CSV: the median, an 80% interval and the mean. Without FILE, it forecasts the series that
+the run trained on. A FILE of `-` is standard input. The flags that describe FILE default to the run's own.
 """
 
 from dist_ptb.commands import cli
@@ -12,9 +12,9 @@ def main() -> None:
     (run, *file), flags = cli.parse(
         __doc__,
         range(1, 3),
-        horizon=(0, "Values ahead. 0: as many as the run trained for."),
+        horizon=(0, "How many periods ahead to forecast. With 0, it is the run's own horizon."),
         plot=("", "Also draw some series into this PNG file."),
-        series=("", "The series to draw, as in anvil,bell. Default: the first six."),
+        series=("", "The series to draw, as in anvil,bell. By default, the first six are drawn."),
         cell=cli.CELL,
         **cli.options_for({name: ForecastSettings.declared[name] for name in ("quantiles", *READING)}),
     )

@@ -1,6 +1,6 @@
 """Usage: dist-ptb score RUN [FILE] [FLAGS]
 
-Prints each line's natural log-probability, first word and end mark included. Default: standard input.
+Prints each line's natural log-probability, including its first word and its end. Without FILE, it reads standard input.
 Given JSON Lines or a table, it scores each record's text and keeps the other fields.
 """
 

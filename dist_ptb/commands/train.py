@@ -1,8 +1,9 @@
 """Usage: dist-ptb train [FLAGS]
 
-Trains a model. With no flags: the `fast` language model on PTB. `--save_path=RUN` alone resumes a run with its
-stored settings, and a larger --epochs trains it longer. `--task=NAME --help` lists another task's flags.
-The defaults shown are the task's own. Presets, batch sizes and corpus sizes change some of them.
+Trains a model. With no flags, it trains the `fast` language model on the Penn Treebank.
+`--save_path=RUN` alone resumes a run with its stored settings, and a larger --epochs trains it longer.
+`--task=NAME --help` lists another task's flags, and `--flagfile=FILE` reads flags from a file, one on each line.
+The defaults shown are those for the Penn Treebank or the chosen task. A preset, or data of another size, changes some.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Usage: dist-ptb translate RUN [FILE] [FLAGS]
 
-Prints one translation for each line. Default: standard input.
+Prints one translation for each line. Without FILE, it reads standard input.
 """
 
 import json

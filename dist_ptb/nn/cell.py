@@ -10,11 +10,18 @@ Product = Callable[[str, Any], Any]  # Multiplies [rows, hidden] by the cell's m
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    step: Callable[[Any, State, Product], State]  # From the projected input, [rows, gates * hidden]
+    """A recurrent cell, given as the arithmetic of one time step.
+
+    `step(projected, state, product)` returns the next state, a tuple of `states` tensors [rows, hidden] whose first is
+    the output. `projected` is the transformed input, [rows, gates * hidden]. `product(name, x)` multiplies `x` by the
+    matrix "recurrent" or by one of `square_matrices`. Set `additive` if the recurrent product is only added to
+    `projected`, since one gradient then serves both.
+    """
+
+    step: Callable[[Any, State, Product], State]
     gates: int
     states: int = 1
     square_matrices: tuple[str, ...] = ()  # Besides "recurrent", which is [hidden, gates * hidden]
-    # Set it if the recurrent product is only added to the projected input. One gradient then serves both.
     additive: bool = False
 
     @property

@@ -48,7 +48,7 @@ class Setting:
 
 
 def setting(default: Any, help: str = "", **rules: Any) -> Any:
-    """Declares a bool, int, float or str. `rules` include `low`, `high` and `choices`."""
+    """Declares a bool, int, float or str setting, which is also a flag. `rules` include `low`, `high`, `choices`."""
     if type(default) not in _KINDS:
         raise UserError(f"A setting is a bool, an int, a float or a str, and {default!r} is not.")
     return Setting(default, help, **rules)

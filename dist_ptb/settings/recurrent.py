@@ -22,9 +22,11 @@ class RecurrentSettings(Settings):
         takes_code=True,
     )
     hidden_size: int = setting(320, "Units in each recurrent layer.", low=1, high=16_384)
-    embedding_size: int = setting(160, "Width of each input's vector. 0: hidden_size.", low=0, high=16_384)
-    num_layers: int = setting(1, "Recurrent layers.", low=1, high=32)
-    dropout: float = setting(0.1, "Share of embedding and layer outputs to drop.", low=0, high=0.99)
+    embedding_size: int = setting(
+        160, "The width of each input's vector. With 0, it is --hidden_size.", low=0, high=16_384
+    )
+    num_layers: int = setting(1, "The number of recurrent layers.", low=1, high=32)
+    dropout: float = setting(0.1, "The dropout rate of the input vectors and of each layer's output.", low=0, high=0.99)
     optimizer = "muon"
     weight_decay = 0.06
     precision = "auto"

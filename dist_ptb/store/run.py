@@ -19,7 +19,8 @@ BOOKKEEPING = (  # What config.json holds besides the task and its settings
     *("format_version", "first_format", "run_id", "fingerprint", "facts", "files"),
     *("versions", "python_data", "retry_from"),
 )
-_BEFORE_THEY_WERE_SETTINGS = {"sampled_rows": 0}  # What a run did, if its record lacks one of these
+# What a language model had, if its record is from before one of these was a setting
+_LATER_SETTINGS = {"sampled_rows": 0, "affix_rows": 0, "shortcut": False, "context_decay": 0.0}
 _RECORD_TYPES = {"task": str, "fingerprint": str, "run_id": str, "facts": dict, "files": dict, "epochs": (int, float)}
 
 
@@ -100,7 +101,7 @@ class Run:
         for name, kind in _RECORD_TYPES.items():
             if not isinstance(record.get(name), kind):  # type: ignore[arg-type]
                 raise self.damaged(self.record_file, f"{name} is missing or malformed")
-        return _BEFORE_THEY_WERE_SETTINGS | record
+        return _LATER_SETTINGS | record if record["task"] == "language" else record
 
 
 def run_ids(record: dict[str, Any]) -> set[str]:

@@ -30,33 +30,46 @@ Sums = dict[str, Any]  # Numbers or arrays that add up over the workers. They in
 
 @dataclass(frozen=True)
 class Shard:
-    """The rows of a batch that one call of the loss works on."""
+    """The part of a batch that one call of the loss works on.
+
+    `rows` has the batch's arrays, cut down to these rows, and `state` is what they carried out of the step before.
+    """
 
     rows: Weights
-    state: Weights  # What these rows carried out of the step before
+    state: Weights
     noise: Noise | None = None  # Only in training
 
     @property
     def training(self) -> bool:
+        """True in a training step, and False in validation."""
         return self.noise is not None
 
     def dropout(self, inputs: Any, rate: float, name: str) -> Any:
-        """Drops from inputs [rows, ...], alike on any worker count. Each place in a model needs its own `name`."""
+        """Applies dropout to inputs [rows, ...], alike on any worker count. Each use needs its own `name`."""
         from dist_ptb.nn.dropout import drop_from_rows
 
         return drop_from_rows(inputs, rate, self.noise, name)
 
 
 class Loss(NamedTuple):
-    total: Any  # Summed, never averaged, over the shard
-    terms: Any  # How many terms that sum has: its rows, say, or its words
-    state: Mapping[str, Any] = {}  # For these rows' next step
-    changes: Mapping[str, Any] = {}  # To add to `frozen` weights, after being summed over the shards
+    """What a task's `loss` returns for a shard.
+
+    `total` is the loss summed, never averaged, over the shard, and `terms` is how many terms that sum has: its rows,
+    say, or its words. `state` is what these rows take into their next step. `changes` are summed over the shards and
+    added to the `frozen` weights of the same names.
+    """
+
+    total: Any
+    terms: Any
+    state: Mapping[str, Any] = {}
+    changes: Mapping[str, Any] = {}
 
 
 @dataclass
 class Outcome:
-    measures: dict[str, Any] = field(default_factory=dict)  # For result.json
+    """What `test` returns: `measures` for result.json, a `summary` to print, and `files` for the run folder."""
+
+    measures: dict[str, Any] = field(default_factory=dict)
     summary: str = ""
     files: dict[str, bytes] = field(default_factory=dict)
 
@@ -106,21 +119,23 @@ class Task:
         """Reads the data. It may call `settings.default_to` with defaults that suit the data."""
 
     def initial_weights(self) -> Arrays:
+        """Returns the starting weights, as a dictionary of NumPy arrays. Draw them from `self.random()`."""
         raise self._missing("initial_weights")
 
     def initial_state(self) -> Arrays:
-        """What one row carries from step to step, as it is at the start of each epoch."""
+        """Returns what one row carries from step to step, as it is at the start of each epoch."""
         return {}
 
     def batch(self, step: int) -> Arrays:
-        """Arrays [batch_size, ...], as a function of the step alone, which counts from 1 to `total_steps`."""
+        """Returns a dictionary of arrays [batch_size, ...] that depends only on the step, which counts from 1."""
         raise self._missing("batch")
 
     def loss(self, weights: Weights, shard: Shard) -> Loss:
+        """Returns the `Loss` of the shard's rows, in TensorFlow ops. No row may depend on another."""
         raise self._missing("loss")
 
     def validation_batches(self) -> Iterable[Arrays]:
-        """Batches of any number of rows. Each starts from the initial state."""
+        """Yields the validation data, in batches of any number of rows. Each starts from the initial state."""
         return ()
 
     def validate(self, weights: Weights, worker: int, workers: int) -> Sums:
@@ -137,15 +152,15 @@ class Task:
         return {"loss": loss.total, "count": loss.terms}
 
     def measures(self, sums: Sums) -> dict[str, float]:
-        """What to report of a validation, from all the workers' sums."""
+        """Returns the measures to report for a validation, given the `loss` and `count` summed over all workers."""
         return {self.measure: self.measured(sums["loss"] / sums["count"])}
 
     def test(self, best: Checkpoint) -> Outcome:
-        """Called once, on rank 0, when training has ended."""
+        """Is called once, on rank 0, when training has ended. `best.weights` did best on validation."""
         return Outcome()
 
     def test_together(self, best: Checkpoint, team: Team) -> Outcome:
-        """In place of `test`, for one that is slow. It is called on every worker, and rank 0's outcome counts."""
+        """Replaces a slow `test`. It is called on every worker, and rank 0's outcome is the one that counts."""
         return self.test(best)
 
     def receive(self, best: Checkpoint) -> None:
@@ -153,15 +168,15 @@ class Task:
 
     @classmethod
     def load(cls, run: Run, settings: Any, best: Checkpoint) -> Any:
-        """What `api.load` returns."""
+        """Returns what `api.load` is to give. By default, that is an object with `settings` and `weights`."""
         return Trained(settings, best.weights)
 
     def files(self) -> dict[str, bytes]:
-        """What the run folder needs besides checkpoints, such as a vocabulary."""
+        """Returns the files that the run folder needs besides checkpoints, such as a vocabulary, by name."""
         return {}
 
     def fingerprint(self) -> str:
-        """Tells one set of data from another, between workers and on a resume."""
+        """Returns a string that identifies the data. Workers, and a resumed run, must all find the same."""
         return digest(as_arrays(self.batch(1)).values())
 
     def constrain(self, name: str, weight: Any) -> Any:
@@ -185,7 +200,7 @@ class Task:
         return max(1, round(self.settings.epochs * self.steps_per_epoch))
 
     def random(self, *purpose: int) -> np.random.Generator:
-        """A generator that depends on the seed and on `purpose`, such as the step, and on nothing else."""
+        """Returns a NumPy generator that depends only on the seed and on `purpose`, such as the step."""
         return np.random.default_rng([self.settings.seed, *purpose])
 
     def measured(self, loss: float) -> float:

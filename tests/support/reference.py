@@ -22,12 +22,21 @@ def cell_step(cell, w, x, state):
     return [np.tanh(hidden @ w["output"]) if cell == "jordan" else hidden]
 
 
-def log_probabilities(config, weights, ids, state):
-    """From ids [time, rows] to [time, rows, words], and the last state."""
+def normalised(x):
+    return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+
+
+def log_probabilities(config, weights, ids, state, unmoved=None):
+    """From ids [time, rows] to [time, rows, words], and the last state.
+
+    No gradient flows through the context, so for finite differences it reads the `unmoved` embedding.
+    """
     weights = {name: np.asarray(array, np.float64) for name, array in weights.items()}
     state = state[:-1] if config.bigram_rows else state  # The text is taken to start here.
-    parts = len(state) // config.num_layers
     state, found = [np.asarray(part, np.float64) for part in state], []
+    parts = 2 if config.cell == "lstm" else 1
+    recurrent = parts * config.num_layers
+    context = np.hstack([np.zeros((len(state[0]), 0)), *state[recurrent:]])
     for time, words in enumerate(ids):
         x = weights["embedding"][words]
         if config.bigram_rows and time:
@@ -37,20 +46,37 @@ def log_probabilities(config, weights, ids, state):
             ]
             x += 0.25 * weights["bigrams"][rows]
         if config.tied:
-            x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+            x = normalised(x)
+        given = x
         for layer in range(config.num_layers):
             own = {name.split("/")[1]: w for name, w in weights.items() if name.startswith(f"layer{layer}/")}
             place = slice(layer * parts, (layer + 1) * parts)
             state[place] = cell_step(config.cell, own, x, state[place])
             x = state[place][0]
-        logits = x @ weights["projection"] @ weights["embedding"].T if config.tied else x @ weights["softmax"].T
-        logits = logits + weights["softmax_bias"]
+        features = x @ weights["projection"] if config.tied else x
+        if "shortcut" in weights:
+            features += 0.2 * given @ weights["shortcut"]
+        if "context_gate" in weights:
+            decay, (*gate, bias) = config.context_decay, weights["context_gate"]
+            recent = given if unmoved is None else normalised(np.float64(unmoved["embedding"][words]))
+            context = decay * context[:, : config.width] + np.sqrt(1 - decay**2) * recent
+            features += 0.1 * (bias + 0.02 * x @ gate)[:, None] * context
+            spare = -config.width % config.hidden_size
+            state[recurrent:] = np.hsplit(np.pad(context, [(0, 0), (0, spare)]), len(state) - recurrent)
+        logits = features @ weights["embedding" if config.tied else "softmax"].T + weights["softmax_bias"]
         found.append(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
     return np.array(found), state
 
 
-def nats(config, weights, inputs, targets, state):
-    found, state = log_probabilities(config, weights, inputs, state)
+def with_affixes(weights, rows):
+    """`rows` is [words, 4], where the table's length stands for none."""
+    weights = dict(weights)
+    table = np.vstack([weights.pop("affixes"), np.zeros_like(weights["embedding"][:1])])
+    return weights | {"embedding": weights["embedding"] + 0.25 * table[rows].sum(1)}
+
+
+def nats(config, weights, inputs, targets, state, unmoved=None):
+    found, state = log_probabilities(config, weights, inputs, state, unmoved)
     return -np.take_along_axis(found, targets[..., None], 2).sum(), state
 
 
@@ -72,10 +98,9 @@ class DefaultRecipe:
 
     REFRESHED_AFTER = (1, 2, 3, 4, 6)
 
-    def __init__(self, settings, weights, log_chance):
-        self.settings, self.log_chance = settings, log_chance
+    def __init__(self, settings, weights, state, log_chance, affix_rows):
+        self.settings, self.state, self.log_chance, self.affix_rows = settings, state, log_chance, affix_rows
         self.weights = {name: np.array(array, np.float64) for name, array in weights.items()}
-        self.state = np.zeros((2, settings.batch_size, settings.hidden_size))
         self.averages = {name: np.zeros_like(array) for name, array in self.weights.items()}
         self.units, self.grams, self.whiteners = {}, {}, {}
 
@@ -85,7 +110,8 @@ class DefaultRecipe:
 
         def run(weights):
             corrected = weights | {"softmax_bias": weights["softmax_bias"] - self.log_chance[words]}
-            total, last = nats(self.settings, corrected, inputs.T, targets.T, state)
+            moved, unmoved = (with_affixes(own, self.affix_rows[words]) for own in (corrected, seen))
+            total, last = nats(self.settings, moved, inputs.T, targets.T, state, unmoved)
             return total / targets.size, last
 
         loss, self.state = run(seen)
@@ -93,12 +119,12 @@ class DefaultRecipe:
         norm = np.sqrt(sum((gradient**2).sum() for gradient in found.values()))
         for name, gradient in found.items():
             gradient = gradient * min(1, self.settings.max_grad_norm / norm)
-            if gradient.ndim == 2 and name != "embedding":
+            if gradient.ndim == 2 and name not in ("embedding", "affixes"):
                 direction, decay = self._muon(name, gradient, number), self.settings.weight_decay
             else:
                 square = self.averages[name][rows[name]] = 0.995 * self.averages[name][rows[name]] + 0.005 * gradient**2
                 direction = np.sqrt(1 - 0.995**number) * gradient / (np.sqrt(square) + 3e-6)
-                decay = self.settings.weight_decay / 2 if name == "embedding" else 0
+                decay = self.settings.weight_decay / 2 if gradient.ndim == 2 else 0
             self.weights[name][rows[name]] = seen[name] * (1 - rate * decay) - rate * direction
         return loss, norm
 
@@ -113,6 +139,7 @@ class DefaultRecipe:
                 name, 0
             )
             values, vectors = np.linalg.eigh(gram / np.linalg.norm(gram))
+            values = values.clip(1e-30)  # Layer-normalised inputs leave one of them zero.
             singular = np.sqrt(values)  # Newton-Schulz acts on each singular value alone.
             for _ in range(4):
                 singular = 3.4445 * singular - 4.775 * singular**3 + 2.0315 * singular**5

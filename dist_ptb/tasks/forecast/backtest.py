@@ -15,9 +15,11 @@ _FAR_WORSE = 1.5
 
 
 class Evaluation(NamedTuple):
+    """The errors overall, a DataFrame of them for each series, and one of the held-out values' predictions."""
+
     overall: dict[str, float]
-    series: pd.DataFrame  # The same measures, for each unique_id
-    predictions: pd.DataFrame  # A row for each held-out value
+    series: pd.DataFrame
+    predictions: pd.DataFrame
 
 
 def smape(forecasts: Any, actual: Any) -> Any:

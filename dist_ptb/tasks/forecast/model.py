@@ -20,6 +20,8 @@ from dist_ptb.tasks.forecast.settings import READING, ForecastSettings, quantile
 
 
 class Forecaster:
+    """What `api.load` returns for a forecasting run."""
+
     def __init__(self, method: Method, collection: Collection, widening: float, source: Path | Url) -> None:
         """`source` is the run's copy of its series. What is written of them is no more readable than that."""
         self.settings, self.collection, self.widening = method.settings, collection, widening
@@ -34,10 +36,10 @@ class Forecaster:
         series: str | list[str] = "",
         **reading: Any,
     ) -> pd.DataFrame:
-        """Columns unique_id, ds, forecast, lo_80, hi_80 and mean. Default: the run's own series and horizon.
+        """Returns a DataFrame with the columns unique_id, ds, forecast, lo_80, hi_80 and mean.
 
-        `file` is a path or a DataFrame. `reading` takes the settings that describe it, where they are not the run's.
-        `series` names those that `plot` is to show.
+        `file` is a path or a DataFrame, and defaults to the run's own series. `reading` takes the settings that
+        describe it, where they are not the run's. `series` names those that `plot` is to show.
         """
         horizon = ForecastSettings(horizon=horizon or self.settings.horizon).horizon
         quantiles = self.settings.quantiles if quantiles is None else quantiles
@@ -54,7 +56,7 @@ class Forecaster:
         return output.table(collection, found, levels)
 
     def evaluate(self, file: Any = None, predictions: str | Path = "", **reading: Any) -> Evaluation:
-        """The backtest's errors, overall and for each series, and its predictions, which it can also save as CSV."""
+        """Returns the backtest's `Evaluation`. `predictions` names a CSV file in which to save those too."""
         collection, source = self._read(file, reading)
         found = evaluation(collection, self._method.backtest(collection), self.settings.season)
         if not found.overall:

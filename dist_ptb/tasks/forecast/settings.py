@@ -13,25 +13,33 @@ READING = (  # These describe a file.
 
 
 class ForecastSettings(RecurrentSettings):
-    horizon: int = setting(12, "Values ahead.", low=1, high=1000)
-    season: int = setting(0, "Values in a season. 0: from the dates.", low=0, high=1000, automatic=0)
+    horizon: int = setting(12, "How many periods ahead to forecast.", low=1, high=1000)
+    season: int = setting(
+        0, "The periods in a season. With 0, it is inferred from the dates.", low=0, high=1000, automatic=0
+    )
     quantiles: str = setting(
-        "", "More points of the forecast to give, as in 0.05,0.95.", on_resume="remembered", shared=False
+        "", "Further quantiles to forecast, as in 0.05,0.95.", on_resume="remembered", shared=False
     )
     blend: bool = setting(True, "Mix the network's forecast with simple ones, by how each does in the backtest.")
     time_of_year: bool = setting(True, "Learn the time of year from daily data.")
     id_column: str = setting("", "The column that names the series, or several, as in store,item.")
-    time_column: str = setting("", "The column of dates, or several, as in date,time. none: count the rows.")
-    value_column: str = setting("", "The column of values, or several.")
-    inputs: str = setting("", "Columns that are known ahead, as in promo,price.")
-    gaps: str = setting(
-        "", "What a missing period is. Needed if there are over a few.", choices=("", "zero", "unknown")
+    time_column: str = setting(
+        "", "The column of dates, or several, as in date,time. With none, the rows are numbered in order."
     )
-    sum_per: str = setting("", "Add up the rows of each label, hour or day.", choices=("", "label", "hour", "day"))
+    value_column: str = setting("", "The column of values, or several.")
+    inputs: str = setting("", "Columns whose future values are known, as in promo,price.")
+    gaps: str = setting(
+        "",
+        "What a missing period means. It must be given if more than a few are missing.",
+        choices=("", "zero", "unknown"),
+    )
+    sum_per: str = setting(
+        "", "Add up the rows that have the same time label, hour or day.", choices=("", "label", "hour", "day")
+    )
     date_format: str = setting("", "How the dates are written, as in %d/%m/%Y, if that cannot be inferred.")
     sheet: str = setting("", "The sheet of an Excel file that has several.")
     decimal: str = setting("auto", "The decimal mark.", choices=("auto", "point", "comma"))
-    num_steps: int = setting(8, "The window that gradients flow back through.", low=1, high=10_000)
+    num_steps: int = setting(8, "The time steps in each window that the network trains on.", low=1, high=10_000)
     hidden_size = 96
     embedding_size = 96
     batch_size = 96

@@ -16,9 +16,9 @@ from dist_ptb.text.padding import PADDING
 SEGMENT = 20
 _SURVEY_ROWS, _SURVEY_STEPS = 32, 64
 _TUNING_WORDS = 8000
-_FIRST_RATE, _RATE_FACTOR = 2e-4, 2.0
+_FIRST_RATE, _RATE_FACTOR = 4e-4, 2.0
 _FLOOR = 0.3  # Of a tensor's mean gradient size. It bounds the steps of weights that the survey hardly saw.
-_DECAY = 2e-4  # The share of the way back to the trained weights, for each segment
+_DECAY = 6e-3  # The share of the way back to the trained weights, for each segment
 
 
 class Learner:

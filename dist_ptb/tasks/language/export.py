@@ -49,7 +49,8 @@ def _write(run: Run, scorer: Scorer, tokenizer: Tokenizer, folder: Path) -> None
     arrays = {name: weight.numpy() for name, weight in scorer.weights.items()}
     files = tokenizer.files() | {exported.WEIGHTS: safetensors.numpy.save(arrays)}
     start = np.concatenate(scorer.start[: scorer.network.state_parts])
-    files[exported.RECORD] = as_json(exported.record_of(run, files, {STATE: start}))
+    record = exported.record_of(run, files, {STATE: start})
+    files[exported.RECORD] = as_json(record | {"affix_rows": 0})  # The scorer's embedding includes them.
     for name, content in files.items():
         (folder / name).write_bytes(content)
     with (folder / "embeddings.txt").open("w", encoding="utf-8") as file:

@@ -40,12 +40,14 @@ def read_tokenizer(run: Run, network: Network, checkpoint: Checkpoint) -> tokeni
 
 
 class LanguageModel:
+    """What `api.load` returns for a language run or its export."""
+
     def __init__(self, run: Run, settings: LanguageSettings, checkpoint: Checkpoint) -> None:
         self.run, self.settings, self.network = run, settings, Network(settings)
         self.tokenizer = read_tokenizer(run, self.network, checkpoint)
         self.vocabulary = self.tokenizer.vocabulary
         first = self._fact("first_id", self.vocabulary.end)
-        self.scorer = Scorer.of(self.network, checkpoint, first)
+        self.scorer = Scorer.of(self.network, checkpoint, self.vocabulary.words, first)
         self._has_lines = first == self.vocabulary.end  # If not, it never learned what an end mark costs.
         self._sampler = Sampler(self.scorer, self.tokenizer)
 
@@ -57,7 +59,11 @@ class LanguageModel:
         text_field: str = "",
         dynamic: bool = False,
     ) -> dict[str, Any]:
-        """The perplexity of a file, or of a list of lines, as one stream. Default: the run's test split."""
+        """Reads a file or a list of lines as one stream, or else the run's test split.
+
+        Returns `perplexity`, `bits_per_byte`, `log_prob`, `words` and `unknown_words`. With `cache` or `dynamic`,
+        it adds `cache_perplexity` or `dynamic_perplexity`.
+        """
         source = None if file is None else reading.as_source(file)
         mixer = continuous_cache.tuned(self.scorer, self._split("valid")) if cache else None
         learner = Learner(self.scorer, self._split("valid")) if dynamic else None
@@ -89,7 +95,7 @@ class LanguageModel:
         }
 
     def score(self, lines: Iterable[str], context: bool = False) -> Iterator[Score]:
-        """Scores each line on its own or, with `context`, after the lines before it."""
+        """Yields a `Score` for each line, read on its own or, with `context`, after the lines before it."""
         groups = map(list, batched([lines] if isinstance(lines, str) else lines, LINES_AT_ONCE, strict=False))
         return (score for group in self.score_groups(groups, context) for score in group)
 
@@ -116,7 +122,7 @@ class LanguageModel:
             ]
 
     def generate(self, prompt: str = "", words: int = 100, **sampling: Any) -> str:
-        """Goes on from `prompt`, which it does not repeat. An end mark counts as a word, and ends a line.
+        """Returns text that goes on from `prompt`, without the prompt. A line end counts as one of the `words`.
 
         `sampling` takes `temperature` (0 picks the likeliest word), `top_k`, `top_p`, `seed` and `allow_unknown`.
         """

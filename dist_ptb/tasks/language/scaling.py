@@ -7,6 +7,10 @@ from dist_ptb.settings.by_size import interpolated
 
 PTB_WORDS = 929_589  # The presets themselves are tuned on this many.
 
+# The three additions to the network were tuned on words and subwords of small corpora, and are left out elsewhere.
+PLAIN_NETWORK: dict[str, Any] = {"affix_rows": 0, "shortcut": False, "context_decay": 0.0}
+_LARGE = 3e6  # Tokens
+
 # Each setting, and the number that it is rounded to a multiple of
 _COLUMNS = {
     "towers": 1,
@@ -48,16 +52,25 @@ _ROWS: dict[str, dict[float, tuple[float, ...]]] = {
         1e9: (1, 2048, 512, 1 << 21, 512, 35, 2, 0, 0.003, 0.005),
     },
 }
+# At PTB's size, characters need a larger recurrent layer than words do.
+_CHARACTER_ROWS = {
+    "fast": (1, 320, 160, 0, 32, 35, 3, 0.1, 0.01, 0.06),
+    "quick": (1, 224, 112, 0, 32, 35, 1, 0, 0.01, 0.01),
+}
 SUBWORDS = {1e4: 500, 1e5: 1000, 1e6: 4000, 1e7: 16_000, 7e8: 16_000, 4e9: 32_000}  # By bytes of text
 
 
 def scaled(name: str, preset: Mapping[str, Any], tokens: int, are_characters: bool) -> dict[str, Any]:
     """The preset's settings for a corpus of this many training tokens."""
-    rows = _ROWS[name] | {PTB_WORDS: tuple(preset[column] for column in _COLUMNS)}
+    own_row = tuple(preset[column] for column in _COLUMNS)
+    rows = _ROWS[name] | {PTB_WORDS: _CHARACTER_ROWS.get(name, own_row) if are_characters else own_row}
     values = {}
     for index, (column, unit) in enumerate(_COLUMNS.items()):
         value = interpolated({count: row[index] for count, row in rows.items()}, tokens)
         values[column] = type(unit)(round(round(value / unit) * unit, 6))
+    values["sampled_rows"] = values["batch_size"]  # A larger batch then costs each word no more.
+    if are_characters or tokens >= _LARGE:
+        values |= PLAIN_NETWORK | {"sampled_words": max(preset["sampled_words"], 300)}
     if are_characters:  # There are few of them, a word spans several, and they are slower to overfit.
         values |= {"embedding_size": values["embedding_size"] * 3 // 4, "bigram_rows": 0, "num_steps": 64}
         values["epochs"] = 2 * values["epochs"] - 1

@@ -11,7 +11,7 @@ from dist_ptb.nn.compiled import Weights
 from dist_ptb.nn.softmax import log_probability
 from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.system.resources import usable_cores
-from dist_ptb.tasks.language import recurrence
+from dist_ptb.tasks.language import affixes, recurrence
 from dist_ptb.tasks.language.network import STATE, Network
 from dist_ptb.text.padding import padded_rows, zero_padded
 
@@ -28,8 +28,8 @@ class Scorer:
         self._block = 2 ** int(np.clip(np.log2(_LOGITS_AT_ONCE / len(weights["softmax_bias"])), 6, 8))
 
     @classmethod
-    def of(cls, network: Network, checkpoint: Checkpoint, first: int) -> Scorer:
-        weights = {name: tf.constant(array) for name, array in checkpoint.weights.items()}
+    def of(cls, network: Network, checkpoint: Checkpoint, words: list[str], first: int) -> Scorer:
+        weights = affixes.merged({name: tf.constant(array) for name, array in checkpoint.weights.items()}, words)
         # A model trained on running text has hardly seen a zero state. So text starts from the mean of
         # the states that training left.
         start = tuple(map(tf.constant, checkpoint.state[STATE].mean(0)[:, None]))

@@ -11,22 +11,25 @@ from dist_ptb.text.vocabulary import Encoded
 
 
 class WordScore(NamedTuple):
+    """A word, its surprisal in bits, and whether the vocabulary lacks it."""
+
     word: str
-    surprisal: float  # In bits
+    surprisal: float
     unknown: bool
 
 
 @dataclass(frozen=True)
 class Score:
-    """One line's tokens, with its end mark."""
+    """The score of one line. `log_probs` has the natural log-probability of each token, the line's end included."""
 
-    log_probs: np.ndarray  # Natural logarithms
+    log_probs: np.ndarray
     _text: str = field(repr=False)
     _encoded: Encoded = field(repr=False)
     _tokenizer: Tokenizer = field(repr=False)
 
     @property
     def tokens(self) -> list[str]:
+        """The line's tokens, in the order of `log_probs`."""
         return self._tokenizer.tokens(self._text, self._encoded.ids)
 
     @property
@@ -35,6 +38,7 @@ class Score:
 
     @property
     def log_prob(self) -> float:
+        """The natural logarithm of the probability of the whole line."""
         return float(self.log_probs.sum(dtype=np.float64))
 
     @property
@@ -44,10 +48,11 @@ class Score:
 
     @property
     def unknown_words(self) -> int:
+        """How many of the words the vocabulary lacks."""
         return int(self.unknown.sum())
 
     def per_word(self) -> list[WordScore]:
-        """Subwords and characters are summed into the words between white space."""
+        """Returns a `WordScore` for each word between white space, summed over its subwords or characters."""
         words, owners = self._tokenizer.words(self._text, self._encoded.ids)
         bits = np.bincount(owners, -self.log_probs / math.log(2), len(words))
         unknown = np.bincount(owners, self.unknown, len(words)) > 0

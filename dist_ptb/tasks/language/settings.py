@@ -9,13 +9,15 @@ from dist_ptb.tasks.language import scaling
 
 NETWORK = (  # What --init_from keeps
     *("tokens", "vocab_size", "min_count"),
-    *("cell", "hidden_size", "embedding_size", "num_layers", "towers", "tied", "bigram_rows"),
+    *("cell", "hidden_size", "embedding_size", "num_layers", "towers", "tied"),
+    *("bigram_rows", "affix_rows", "shortcut", "context_decay"),
 )
 
-_TUTORIAL = {
+_TUTORIAL = scaling.PLAIN_NETWORK | {
     "tied": False,
     "embedding_size": 0,
     "sampled_words": 0,
+    "weight_decay": 0.06,  # For another --optimizer
     "batch_size": 20,
     "optimizer": "sgd",
     "learning_rate": 1.0,
@@ -33,9 +35,22 @@ _TUTORIAL_ROWS = {
 }
 _PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
-    "quick": {"hidden_size": 224, "embedding_size": 112, "epochs": 1.0, "dropout": 0.0, "weight_decay": 0.01},
+    "quick": {
+        "hidden_size": 64,
+        "embedding_size": 80,
+        "bigram_rows": 1 << 16,
+        "affix_rows": 512,
+        "sampled_words": 16,
+        "epochs": 1.0,
+        "dropout": 0.0,
+        "learning_rate": 0.012,
+        "weight_decay": 0.01,
+    },
     "best": {
+        **scaling.PLAIN_NETWORK,
         "towers": 10,
+        "hidden_size": 320,
+        "embedding_size": 160,
         "epochs": 12.0,
         "dropout": 0.25,
         "sampled_words": 1500,
@@ -54,34 +69,71 @@ class LanguageSettings(RecurrentSettings):
 
     model: str = setting("fast", "A preset. Any setting in it can be overridden by its flag.", choices=tuple(_PRESETS))
     init_from: str = setting(
-        "", "A run whose vocabulary, weights and data to start from.", on_resume="remembered", shared=False
+        "",
+        "Fine-tune this run: start from its vocabulary and weights, and by default its data.",
+        on_resume="remembered",
+        shared=False,
     )
     text_field: str = setting(
         "",
-        "The field of JSON Lines, or the column of a table, that holds the text. Default: text.",
+        "The field of JSON Lines, or the column of a table, that holds the text. By default it is `text`.",
         on_resume="remembered",
         shared=False,
     )
     legacy_text: bool = LEGACY_TEXT
     tokens: str = setting(
         "auto",
-        "What to cut the text into. auto: words if it is already tokenised, with its own <unk>, and else subwords.",
+        "The kind of token. auto takes words if the text is already tokenised with <unk>, and otherwise subwords.",
         choices=TOKENS,
         automatic="auto",
     )
     vocab_size: int = setting(
-        50_000, "The most tokens to keep. For subwords the default follows the corpus.", low=3, high=MAX_VOCABULARY
+        50_000,
+        "The largest size of the vocabulary. For subwords, the default depends on the corpus.",
+        low=3,
+        high=MAX_VOCABULARY,
     )
-    min_count: int = setting(0, "Rarer words become <unk>. 0: 1 if the text has <unk>, else 2.", low=0)
-    num_steps: int = setting(35, "The window that gradients flow back through.", low=1, high=10_000)
+    min_count: int = setting(
+        0,
+        "Words that occur less often than this become <unk>. With 0, it is 1 if the text has its own <unk>, "
+        "and otherwise 2.",
+        low=0,
+    )
+    num_steps: int = setting(35, "The time steps in each window of truncated backpropagation.", low=1, high=10_000)
     shift_windows: bool = setting(True, "Start the rows at a new place in each epoch.")
-    towers: int = setting(1, "Networks trained side by side, whose logits are averaged.", low=1, high=64)
-    bigram_rows: int = setting(0, "Vectors for hashed pairs of tokens, added to the input.", low=0, high=2**26)
-    tied: bool = setting(True, "Tie the softmax to the embedding. Without it: the tutorial's network.")
-    init_scale: float = setting(0.0, "Start all weights uniform in ± this. 0: by each one's size.", low=0)
-    sampled_words: int = setting(300, "Train the softmax on the batch's words and this many more. 0: on all.", low=0)
-    sampled_rows: int = setting(32, "The most rows that share one sample of words. 0: the whole batch.", low=0)
-    epochs = 3.0
+    towers: int = setting(1, "Train an ensemble of this many networks, and average their logits.", low=1, high=64)
+    bigram_rows: int = setting(
+        0, "Rows in a table of vectors for hashed pairs of tokens, which are added to the input.", low=0, high=2**26
+    )
+    affix_rows: int = setting(
+        1024, "Rows in a table of vectors that tokens share by their endings and stems.", low=0, high=2**22
+    )
+    shortcut: bool = setting(True, "Add a linear map of the input vector to the output. It needs --tied.")
+    context_decay: float = setting(
+        0.98,
+        "The decay of a moving average of the inputs, which is added to the output. It needs --tied, and 0 "
+        "turns it off.",
+        low=0,
+        high=0.999,
+    )
+    tied: bool = setting(True, "Let the softmax share the embedding's weights. The tutorial's presets do not.")
+    init_scale: float = setting(
+        0.0, "Draw all initial weights uniformly from ± this. With 0, each gets a scale that suits its size.", low=0
+    )
+    sampled_words: int = setting(
+        300,
+        "In training, the softmax covers the rows' own words and at least this many sampled ones. With 0, it "
+        "covers the whole vocabulary.",
+        low=0,
+    )
+    sampled_rows: int = setting(
+        32, "At most this many of the batch's rows share one sample of words. With 0, all of them do.", low=0
+    )
+    hidden_size = 256
+    embedding_size = 144
+    epochs = 4.0
+    dropout = 0.13
+    weight_decay = 0.15
     learning_rate = 0.01
 
     def apply_recipe(self) -> None:

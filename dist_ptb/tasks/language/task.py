@@ -14,7 +14,7 @@ from dist_ptb.store.checkpoints import Checkpoint
 from dist_ptb.store.run import Run
 from dist_ptb.system.shares import share
 from dist_ptb.tasks.base import Loss, Outcome, Sums
-from dist_ptb.tasks.language import bigrams
+from dist_ptb.tasks.language import affixes, bigrams
 from dist_ptb.tasks.language.corpus_cache import corpus_files, load_corpus
 from dist_ptb.tasks.language.model import LanguageModel
 from dist_ptb.tasks.language.network import STATE, Network
@@ -114,6 +114,9 @@ class LanguageTask(SparseTask):
         elif not settings.tied and 4 * settings.batch_size * settings.num_steps < words:
             # Slices send each word's features and their gradient, which is then less than the table's gradient.
             self.sliceable = "softmax", "softmax_bias"
+        if settings.affix_rows:
+            self.tables += (affixes.TABLE,)
+            self._affixes = affixes.of_words(self.corpus.vocabulary.words, settings.affix_rows)
         if settings.bigram_rows:
             self.tables += (bigrams.TABLE,)
             self.large_tables = {bigrams.TABLE: settings.bigram_rows * settings.width}
@@ -172,6 +175,10 @@ class LanguageTask(SparseTask):
         inputs, targets = tf.transpose(shard.rows["inputs"]), shard.rows["targets"]
         state = tuple(tf.unstack(shard.state[STATE], axis=1))
         pairs = tf.transpose(shard.rows["pairs"]) if "pairs" in shard.rows else None
+        if self.settings.affix_rows:
+            words = shard.touched.get("embedding")
+            spelt = tf.constant(self._affixes) if words is None else tf.gather(self._affixes, words)
+            weights = weights | {"embedding": affixes.added(weights["embedding"], weights[affixes.TABLE], spelt)}
         features, state = self.network.tower_features(weights, inputs, state, shard.noise, pairs)
         bias = weights["softmax_bias"]
         if "softmax_bias" in shard.touched:  # A word that is seldom in the set stands for many that are not.
@@ -206,7 +213,7 @@ class LanguageTask(SparseTask):
         places = np.arange(length)[:, None] + np.array(rows) * length  # [time, rows]
         inputs = np.where(places > 0, ids.take(places - 1, mode="clip"), self._first)
         targets = np.where(places < len(ids), ids.take(places, mode="clip"), PADDING)
-        scorer = Scorer(self.network, weights, self._first)
+        scorer = Scorer(self.network, affixes.merged(weights, self.corpus.vocabulary.words), self._first)
         scores, _ = scorer.rows(inputs, targets, self.network.zero_state(len(rows)))
         return {"loss": -scores.sum(dtype=np.float64), "count": (targets >= 0).sum()}
 
@@ -214,7 +221,7 @@ class LanguageTask(SparseTask):
         return self._measures("valid", float(sums["loss"]))
 
     def test_together(self, best: Checkpoint, team: Team) -> Outcome:
-        scorer = Scorer.of(self.network, best, self._first)
+        scorer = Scorer.of(self.network, best, self.corpus.vocabulary.words, self._first)
         measures = self._measures("test", shared_nats(scorer, self.corpus.splits["test"][:], team))
         bits = f", {measures['bits_per_byte']:.3f} bits per byte" if "bits_per_byte" in measures else ""
         summary = f"test perplexity {measures['perplexity']:.2f}{bits}"

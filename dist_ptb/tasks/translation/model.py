@@ -49,12 +49,16 @@ def likeliest(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 class Hypothesis(NamedTuple):
+    """A translation, its natural log-probability with the end mark, and that for each token, which ranks it."""
+
     translation: str
-    log_prob: float  # In nats, with the end mark
-    score: float  # The log-probability a token, which ranks it
+    log_prob: float
+    score: float
 
 
 class Translator:
+    """What `api.load` returns for a translation run."""
+
     def __init__(self, network: Network, tokenizer: Tokenizer, checkpoint: Checkpoint, run: Run | None = None) -> None:
         self.network, self.tokenizer, self._run = network, tokenizer, run
         checkpoint.require_weights(network.shapes(len(tokenizer.vocabulary)))
@@ -71,11 +75,11 @@ class Translator:
         self._steps: dict[int, Any] = {}
 
     def translate(self, lines: Iterable[str], beam: int = 5) -> list[str]:
-        """One translation for each line. A blank line gives a blank line."""
+        """Returns one translation for each line. A blank line gives a blank line."""
         return [best.translation for best, *_ in self.nbest(lines, 1, beam)]
 
     def nbest(self, lines: Iterable[str], count: int = 5, beam: int = 5) -> list[list[Hypothesis]]:
-        """Up to `count` different translations of each line, best first. The beam is at least that wide."""
+        """Returns up to `count` different `Hypothesis` for each line, best first. The beam is at least that wide."""
         groups = [[lines] if isinstance(lines, str) else list(lines)]
         return [found for group in self.translate_groups(groups, beam, count) for _, found in group]
 
@@ -99,7 +103,7 @@ class Translator:
     def evaluate(
         self, file: Any = None, references: Any = None, beam: int = 5, encoding: str = "utf-8"
     ) -> dict[str, Any]:
-        """BLEU and chrF on pairs, or on the lines of `file` and `references`. Default: the run's test pairs.
+        """Returns BLEU and chrF on pairs, on the lines of `file` and `references`, or else on the run's test pairs.
 
         A source that is too long to translate counts as an empty translation.
         """
@@ -121,7 +125,7 @@ class Translator:
         return {name: metric.corpus_score(found, [wanted]).score for name, metric in metrics.items()}
 
     def attention(self, line: str, beam: int = 5, plot: str | Path = "", source_file: str = "") -> np.ndarray:
-        """[2, target tokens, source tokens]: where each decoder stack looks as it translates the line.
+        """Returns where each decoder stack looks as it translates the line, as [2, target tokens, source tokens].
 
         `plot` is a PNG file to draw that into, which is no more readable than the `source_file` of the line.
         """

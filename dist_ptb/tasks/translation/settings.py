@@ -11,10 +11,12 @@ _DROPOUT: dict[float, float] = {640: 0.2, 5000: 0.25, 29_000: 0.25, 300_000: 0.2
 
 class TranslationSettings(RecurrentSettings):
     source: str = setting("", "The suffix of the source files, as in train.en, or a column's name or number.")
-    target: str = setting("", "The same for the target.")
+    target: str = setting("", "The suffix of the target files, as in train.de, or a column's name or number.")
     legacy_text: bool = LEGACY_TEXT
-    tokens: str = setting("auto", "What to cut sentences into. auto: subwords.", choices=TOKENS, automatic="auto")
-    vocab_size: int = setting(8000, "The most tokens to keep.", low=3, high=MAX_VOCABULARY)
+    tokens: str = setting("auto", "The kind of token. auto takes subwords.", choices=TOKENS, automatic="auto")
+    vocab_size: int = setting(
+        8000, "The largest size of the vocabulary, which both languages share.", low=3, high=MAX_VOCABULARY
+    )
     attention: bool = setting(True, "Let the decoder attend to the source.")
     hidden_size = 256
     embedding_size = 256
