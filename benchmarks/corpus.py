@@ -24,6 +24,7 @@ from dist_ptb.tasks.language.corpus_cache import load_corpus
 from dist_ptb.tasks.language.settings import LanguageSettings
 
 KEPT = RESULTS / "novels.json"
+SIZES = 10_000, 100_000, 1_000_000, 12_000_000  # Bytes
 NANOGPT = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch": 12, "steps": 2000, "rate": 1e-3}
 TRANSFORMER = {"layers": 4, "heads": 4, "width": 160, "context": 128, "batch": 16, "sampled_words": 400}
 TRANSFORMER |= {"rate": 0.008, "muon_rate": 0.02, "compiled": True}
@@ -102,7 +103,7 @@ def shakespeare(data: Path, folder: Path) -> None:
 
 def sizes(data: Path, folder: Path) -> None:
     rows = []
-    for size in 10_000, 100_000, 1_000_000, 12_000_000:
+    for size in SIZES:
         timing, result = timed_training(folder, data_path=excerpt(data / "novels", folder, size))
         chosen = Run(result["save_path"]).record
         settings = [f"{chosen[name]:,g}" for name in ("vocab_size", "hidden_size", "batch_size", "epochs", "dropout")]

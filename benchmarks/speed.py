@@ -103,7 +103,7 @@ def draw(runs: dict[str, tuple[Any, dict[str, Any]]], rival_epoch: float) -> Non
         small,
         "o-",
         color="grey",
-        label="`small` on the fastest competitor",
+        label="small, on the fastest competitor",
     )
     curves = {}
     for model, (timing, result) in runs.items():
@@ -114,7 +114,7 @@ def draw(runs: dict[str, tuple[Any, dict[str, Any]]], rival_epoch: float) -> Non
             [seconds * epoch / len(values) for epoch in range(1, len(values) + 1)],
             values,
             "o-",
-            label=f"dist_ptb `{model}`",
+            label=f"{model}, on dist_ptb",
         )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(which="both", alpha=0.3)

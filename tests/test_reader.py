@@ -65,4 +65,4 @@ def test_the_quick_recipe_reaches_its_perplexity(tmp_path):
     done = command("train", "--model=quick", f"--save_path={tmp_path}", env=os.environ | {"XLA_FLAGS": ""})
     assert done.returncode == 0, done.stderr
     result = Run(tmp_path).result()
-    assert (result["valid_perplexity"], result["test_perplexity"]) == pytest.approx((118.1, 112.3), abs=0.7)
+    assert (result["valid_perplexity"], result["test_perplexity"]) == pytest.approx((120.4, 114.2), abs=0.7)

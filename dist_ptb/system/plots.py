@@ -12,7 +12,7 @@ _MOST_MARKERS = 100
 
 
 def curves(panels: dict[str, Lines], x_label: str) -> bytes:
-    """A PNG with axes for each measure, on a logarithmic scale if all its values are positive."""
+    """A PNG with axes for each measure, on a logarithmic scale if its values are positive and far apart."""
     from matplotlib.ticker import FuncFormatter
 
     figure = new_figure(7, 1.5 + 2.5 * len(panels))
@@ -24,7 +24,7 @@ def curves(panels: dict[str, Lines], x_label: str) -> bytes:
             style = {"marker": "o"} if is_marked else {"linewidth": 0.8}
             drawn += axes.plot(*np.reshape(points, (-1, 2)).T, **style)
         values = [value for points in lines.values() for _, value in points]
-        if values and min(values) > 0:
+        if values and 0 < 3 * min(values) < max(values):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter(FuncFormatter(_minor_label(axes)))
