@@ -48,32 +48,34 @@ class CountingEngine(Engine):
         self.sent += times * tensor.shape.num_elements() * tensor.dtype.size
 
 
-def operations(graph: tf.Graph, turns: list[int]) -> float:
-    """Of the matrix products. `turns` has the count for the outermost loops, then for those inside them."""
-    total = 0.0
-    for op in graph.get_operations():
+def operations(function: Any, turns: list[int]) -> float:
+    """Of a traced function's matrix products. `turns` counts the outermost loops, and then those inside them."""
+    library = {inner.signature.name: inner for inner in function.graph.as_graph_def(add_shapes=True).library.function}
+
+    def called(op: tf.Operation, attribute: str) -> tf.Graph:
+        with function.graph.as_default():
+            return function_def_to_graph(library[op.get_attr(attribute).name])
+
+    def counted(op: tf.Operation, turns: list[int]) -> float:
         if op.type in ("MatMul", "BatchMatMulV3"):
             is_transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
-            total += 2 * math.prod(op.outputs[0].shape) * op.inputs[0].shape[0 if is_transposed else 1]
-        elif op.type.endswith("PartitionedCall"):
-            total += operations(_called(op, "f"), turns)
-        elif op.type.endswith("While"):
-            total += turns[0] * operations(_called(op, "body"), turns[1:])
-    return total
+            return 2 * math.prod(op.outputs[0].shape) * op.inputs[0].shape[0 if is_transposed else 1]
+        if op.type.endswith("PartitionedCall"):
+            return sum(counted(inner, turns) for inner in called(op, "f").get_operations())
+        if op.type.endswith("While"):
+            return turns[0] * sum(counted(inner, turns[1:]) for inner in called(op, "body").get_operations())
+        return 0
 
-
-def _called(op: tf.Operation, attribute: str) -> tf.Graph:
-    with op.graph.as_default():
-        return function_def_to_graph(op.graph._get_function(op.get_attr(attribute).name).cached_definition)
+    return sum(counted(op, turns) for op in function.graph.get_operations())
 
 
 def counts(task: LanguageTask, workers: int, divides: bool) -> tuple[float, float]:
     """Operations and bytes, for each of the worker's own tokens."""
     engine = CountingEngine("counting", Devices(plan=replace(plan.CPU, divides_weights=divides)), size=workers)
     stepper = Stepper(task, engine, tf.float32, task.initial_weights())
-    refresh = operations(stepper.refresh.get_concrete_function().graph, []) / REFRESH_EVERY
+    refresh = operations(stepper.refresh.get_concrete_function(), []) / REFRESH_EVERY
     engine.sent /= REFRESH_EVERY
-    step = operations(stepper.program(stepper.feeder.chunk_with(1)).traced.graph, [1, task.settings.num_steps])
+    step = operations(stepper.program(stepper.feeder.chunk_with(1)).traced, [1, task.settings.num_steps])
     tokens = len(stepper.replicas[0].step.rows) * task.settings.num_steps
     return (step + refresh) / tokens, engine.sent / tokens
 

@@ -8,7 +8,6 @@ import re
 import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -50,16 +49,15 @@ def main(folder: Path, names: list[str]) -> None:
         dump = Path(scratch) / "dump"
         os.environ |= {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": f"--xla_dump_to={dump} --xla_gpu_autotune_level=0"}
         for name in names or bundle.names(folder):
-            started = time.process_time()
             _compile(bundle.read_program(folder, name))
             counts = _counts(next(dump.glob("*thunk_sequence_after*")).read_text())
-            rows.append([f"`{name}`", *counts.values(), f"{time.process_time() - started:.0f}"])
+            rows.append([f"`{name}`", *counts.values()])
             print(name, counts, file=sys.stderr, flush=True)
             shutil.rmtree(dump)
             is_one_graph = counts["graphs"] == 1 and not counts["outside"] and not counts["loops"]
             if name == "fast" and not (is_one_graph and 0 < counts["launches"] <= MOST_DEFAULT_LAUNCHES):
                 sys.exit(f"The default step must be one graph of at most {MOST_DEFAULT_LAUNCHES} launches: {counts}.")
-    header = ["Step", "Launches", "CUDA graphs", "Launches outside a graph", "Host loops", "CPU seconds to compile"]
+    header = ["Step", "Launches", "CUDA graphs", "Launches outside a graph", "Host loops"]
     publish("" if names else "launches", header, rows)
 
 
