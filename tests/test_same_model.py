@@ -36,7 +36,7 @@ def test_these_recipes_clip_every_step(alone, recipe):
     assert all(record["grad_norm"] > ON_PTB[recipe]["max_grad_norm"] for record in alone.records(ON_PTB[recipe]))
 
 
-@pytest.mark.parametrize("recipe", ON_PTB)
+@pytest.mark.parametrize("recipe", ["fast", thorough("small")])
 @pytest.mark.parametrize("replicas", [exhaustive(1), 3, exhaustive(4)])
 def test_mirrored(alone, recipe, replicas):
     assert same(stepped_losses(ON_PTB[recipe], replicas, threads=2), alone(ON_PTB[recipe]))

@@ -42,10 +42,10 @@ def test_map_keeps_the_order(count):
     assert (squares.tolist(), texts.tolist()) == ([i * i for i in range(count)], ["é" * i for i in range(count)])
 
 
-@pytest.mark.parametrize(("run_up", "is_enough"), [(400, True), (1, False)])
+@pytest.mark.parametrize(("run_up", "is_enough"), [(800, True), (1, False)])
 def test_a_shared_stream_is_exact_however_long_the_memory(tiny_run, monkeypatch, run_up, is_enough):
     model, scored = load(tiny_run), []
-    ids, rows = model._split("test"), model.scorer.rows
+    ids, rows = np.tile(model._split("test"), 2), model.scorer.rows
     expected = -model.scorer.running(ids, model.scorer.start)[0].sum(dtype=np.float64)
     monkeypatch.setattr(shared_stream, "RUN_UP", run_up)
     monkeypatch.setattr(model.scorer, "rows", lambda *given: scored.append(len(given[0])) or rows(*given))

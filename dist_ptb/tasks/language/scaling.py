@@ -68,7 +68,8 @@ def scaled(name: str, preset: Mapping[str, Any], tokens: int, are_characters: bo
     for index, (column, unit) in enumerate(_COLUMNS.items()):
         value = interpolated({count: row[index] for count, row in rows.items()}, tokens)
         values[column] = type(unit)(round(round(value / unit) * unit, 6))
-    values["sampled_rows"] = values["batch_size"]  # A larger batch then costs each word no more.
+    # The tuned batch is one group, and a larger one costs each word no more.
+    values["sampled_rows"] = max(values["batch_size"], preset["sampled_rows"])
     if are_characters or tokens >= _LARGE:
         values |= PLAIN_NETWORK | {"sampled_words": max(preset["sampled_words"], 300)}
     if are_characters:  # There are few of them, a word spans several, and they are slower to overfit.
