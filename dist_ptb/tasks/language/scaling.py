@@ -9,7 +9,7 @@ PTB_WORDS = 929_589  # The presets themselves are tuned on this many.
 
 # The three additions to the network were tuned on words and subwords of small corpora, and are left out elsewhere.
 PLAIN_NETWORK: dict[str, Any] = {"affix_rows": 0, "shortcut": False, "context_decay": 0.0}
-_LARGE = 3e6  # Tokens
+_LARGE = 2e6  # Tokens
 
 # Each setting, and the number that it is rounded to a multiple of
 _COLUMNS = {
