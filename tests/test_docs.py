@@ -28,7 +28,7 @@ OUTPUTS = {
     "train": r"test perplexity \d|test BLEU \d|held-out MAE|Saved at step 20,",
     "evaluate": r'perplexity"?:? \d|^chrf \d|^\(all\),\d',
     "score": r"^-\d+\.\d{4}$|^1\t1\t\S+\t\d",
-    "generate": r"^the.*\w",
+    "generate": r"\Athe[\s\S]*\w",
     "compare": r"^test_perplexity +\d",
     "export": r"\A\Z",
     "translate": r"\A(.*\n){320}\Z",
