@@ -17,10 +17,8 @@ from dist_ptb.tasks.listing import task_class
 from harness.jobs import QUICK_HOROVODRUN, ROOT, TRAIN, Job, command, losses
 from harness.samples import PAIRS, SALES, SMALL_NETWORK, generated_text
 from tests.support.marks import exhaustive, thorough
-from tests.support.own_code import MY_GRU, Drift
+from tests.support.own_code import MY_GRU, Drift, Shifted
 from tests.support.steps import make_settings
-
-DRIFT = "--task=tests.support.own_code:Drift"
 
 
 @pytest.mark.parametrize("task", ["language", thorough("translate"), "forecast"])
@@ -85,13 +83,12 @@ def test_a_task_of_ones_own_trains_resumes_and_opens(tmp_path, optimizer):
 
 @pytest.mark.thorough
 def test_its_settings_are_flags_on_any_worker_count(tmp_path):
-    assert "--channels=3\n      Channels of" in command("train", DRIFT, "--help", cwd=ROOT).stdout
-    Job(
-        "horovodrun", [[*TRAIN, DRIFT, "--channels=2", f"--save_path={tmp_path / 'job run'}"]] * 2, tmp_path / "job"
-    ).succeed()
-    api.train(task=Drift, channels=2, save_path=tmp_path / "alone")
-    assert losses(tmp_path / "job run") == pytest.approx(losses(tmp_path / "alone"), rel=1e-4)
-    assert api.load(tmp_path / "job run", Drift).settings.channels == 2
+    task, run = "--task=tests.support.own_code:Shifted", tmp_path / "job run"
+    assert "--channels=3\n      Channels of" in command("train", task, "--help", cwd=ROOT).stdout
+    Job("horovodrun", [[*TRAIN, task, "--channels=2", f"--save_path={run}"]] * 2, tmp_path / "job").succeed()
+    api.train(task=Shifted, channels=2, save_path=tmp_path / "alone")
+    assert losses(run) == pytest.approx(losses(tmp_path / "alone"), rel=1e-4)
+    assert api.load(run, Shifted).settings.channels == 2
 
 
 class Averaged(Drift):

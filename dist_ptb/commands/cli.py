@@ -51,9 +51,8 @@ def defined(options: Options) -> flags.FlagValues:
 
 def options_for(declared: dict[str, Setting]) -> Options:
     def meaning(setting: Setting) -> str:
-        return (
-            f"{setting.help} One of: {', '.join(filter(None, setting.choices))}." if setting.choices else setting.help
-        )
+        choices = ", ".join(filter(None, setting.choices))
+        return f"{setting.help} One of: {choices}." if choices else setting.help
 
     return {name: (setting.default, meaning(setting)) for name, setting in declared.items()}
 
@@ -76,11 +75,9 @@ def show_help(usage: str, sections: dict[str, Options]) -> NoReturn:
     for title, options in sections.items():
         print(f"\n{title}".rstrip(" "), end="\n" if title else "")
         for name, (default, meaning) in options.items():
-            print(
-                f"  --{name}={default}",
-                *(f"      {line}" for line in textwrap.wrap(meaning, 110, break_on_hyphens=False)),
-                sep="\n",
-            )
+            print(f"  --{name}={default}")
+            for line in textwrap.wrap(meaning, 110, break_on_hyphens=False):
+                print(f"      {line}")
     raise SystemExit(0)
 
 

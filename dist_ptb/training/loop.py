@@ -204,7 +204,7 @@ class Loop:
 
         def write() -> None:
             assert self.writer
-            arrays = snapshots.shared_arrays(self.stepper) | merged
+            arrays = snapshots.whole_arrays(self.stepper) | merged
             if not all(np.isfinite(array).all() for array in arrays.values()):
                 raise verdict.NotFinite("The weights are", self.progress.step)
             self.writer.save(Checkpoint(self.progress, arrays), self.settings.keep_checkpoints)

@@ -50,11 +50,11 @@ def local_steps(task: Task, engine: Engine, dtype: tf.DType, shapes: dict[str, t
     if plan.most_shapes:
         task.limit_shapes(plan.most_shapes)
     workers, can_divide = None, engine.divides_weights
-    share = (engine.place, engine.size) if can_divide else (0, 1)
+    sharing = (engine.place, engine.size) if can_divide else (0, 1)
     if can_divide and isinstance(task, SparseTask) and task.sliceable and task.settings.optimizer == "sgd":  # No slots
         workers = Workers(engine.rank, engine.size, lambda vector: engine.sum([vector], "slices")[0])
     return [
-        Step(task, shapes, plan, dtype, _lanes(task, engine, replica, is_sliced=bool(workers)), workers, share)
+        Step(task, shapes, plan, dtype, _lanes(task, engine, replica, is_sliced=bool(workers)), workers, sharing)
         for replica in engine.local_replicas
     ]
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from dist_ptb.distributed.engine import Engine
-from dist_ptb.nn.compiled import Weights, compiled, graph, wide
+from dist_ptb.nn.compiled import Weights, compiled, graph
 from dist_ptb.training import placement, table_rows
 from dist_ptb.training.feeder import Chunk, Queue
 from dist_ptb.training.messages import Layout
@@ -119,8 +119,7 @@ class Program:
         step, shares, wire_type = replica.step, replica.step.shares, placement.wire_type(replica.step)
 
         def pack(lanes: list[Weights]) -> tf.Tensor:
-            gradients = {name: tf.add_n([wide(lane[name]) for lane in lanes]) for name in shares.shapes}
-            return shares.to_owners(gradients, wire_type)
+            return shares.to_owners(step.total_gradients(lanes, {}), wire_type)
 
         def direct(own: tf.Tensor, matrices_squared: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             batch, rest_squared = unpack_rest()

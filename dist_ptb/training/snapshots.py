@@ -22,7 +22,7 @@ def whole_weights(stepper: Stepper, merge: Merge) -> Weights:
         return values(replica.carried.weights) | merged
 
 
-def shared_arrays(stepper: Stepper) -> Arrays:
+def whole_arrays(stepper: Stepper) -> Arrays:
     """The arrays of a checkpoint that every replica has whole."""
     # On a CPU these are views, where `numpy()` would copy.
     return {name: np.asarray(variable.value()) for name, variable in _whole_variables(stepper.replicas[0]).items()}
@@ -43,19 +43,19 @@ def merged_arrays(stepper: Stepper, merge: Merge) -> Arrays:
 
 def restore(stepper: Stepper, checkpoint: Checkpoint) -> None:
     for replica in on_devices(stepper.replicas):
-        step, carried, shared = replica.step, replica.carried, _whole_variables(replica)
+        step, carried, whole = replica.step, replica.carried, _whole_variables(replica)
         if _LOSS_SCALE not in checkpoint.arrays:  # With --precision=auto, only some devices have one.
-            shared.pop(_LOSS_SCALE, None)
+            whole.pop(_LOSS_SCALE, None)
         batch_size, slots = step.task.settings.batch_size, _shared_out_slots(replica)
         checkpoint.require_weights(step.shapes)
         checkpoint.require_shapes(
-            {name: tuple(variable.shape) for name, variable in shared.items()}
+            {name: tuple(variable.shape) for name, variable in whole.items()}
             | {f"state/{name}": (batch_size, *variable.shape[1:]) for name, variable in carried.state.items()}
             | {key: (*variable.shape[:-1], step.shapes[name][1]) for key, (name, _, variable) in slots.items()}
         )
         for key, (name, slot, variable) in slots.items():
             variable.assign(step.shares.own(name, {slot: checkpoint.arrays[key]})[slot])
-        for name, variable in shared.items():
+        for name, variable in whole.items():
             variable.assign(checkpoint.arrays[name])
         for name, rows in step.slices.items():
             carried.weights[name].assign(checkpoint.weights[name][rows])

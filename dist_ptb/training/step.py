@@ -71,8 +71,8 @@ class Clipping(NamedTuple):
 class Step:
     """The replica's rows are cut into lanes, which are side by side on a CPU's threads.
 
-    With `workers`, it holds only its own rows of the task's sliceable weights. With `share`, its place and the count of
-    workers, it does only its part of Muon's update.
+    With `workers`, it holds only its own rows of the task's sliceable weights. With `sharing`, its place and the
+    count of workers, it does only its part of Muon's update.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class Step:
         dtype: tf.DType,
         lanes: list[range],
         workers: Workers | None = None,
-        share: tuple[int, int] = (0, 1),
+        sharing: tuple[int, int] = (0, 1),
     ) -> None:
         self.task, self.plan, self.dtype, self.lanes, self.workers = task, plan, dtype, lanes, workers
         self.rows = range(lanes[0].start, lanes[-1].stop)
@@ -98,7 +98,7 @@ class Step:
         }
         self._muon = {name: rule for name, rule in self.rules.items() if isinstance(rule, Muon)}
         wide_matrices = [name for name in self._muon if len(shapes[name]) == 2 and shapes[name][0] <= shapes[name][1]]
-        self.shares = Shares({name: shapes[name] for name in wide_matrices if share[1] > 1}, *share)
+        self.shares = Shares({name: shapes[name] for name in wide_matrices if sharing[1] > 1}, *sharing)
         self._traced_lane = graph(self._lane, jit_compile=task.jit_compile and not plan.compiles_whole)
 
     def start(self, weights: Arrays) -> Carried:
@@ -156,13 +156,14 @@ class Step:
         return Contribution(gradients, dict(loss.changes), loss.total, loss.terms), dict(loss.state)
 
     def total(self, contributions: list[Contribution], touched: Weights) -> Contribution:
-        """Adds up the lanes, in float32. Gradients of looked-up rows come as slices, and leave dense."""
-        gradients = {
-            name: _dense_sum([lane.gradients[name] for lane in contributions], self.gradient_shape(name, touched))
-            for name in contributions[0].gradients
-        }
+        """Adds up the lanes, in float32."""
+        gradients = self.total_gradients([lane.gradients for lane in contributions], touched)
         rest = tf.nest.map_structure(lambda *terms: tf.add_n(terms), *(lane[1:] for lane in contributions))
         return Contribution(gradients, *rest)
+
+    def total_gradients(self, lanes: list[Weights], touched: Weights) -> Weights:
+        """Gradients of looked-up rows come as slices, and leave dense."""
+        return {name: _dense_sum([lane[name] for lane in lanes], self._shape(name, touched)) for name in lanes[0]}
 
     def clipping(self, loss_scale: tf.Tensor, terms: tf.Tensor, squared_norm: tf.Tensor) -> Clipping:
         """For the whole batch's summed gradient, whose squared length is `squared_norm`."""
@@ -215,7 +216,8 @@ class Step:
             slots[name] = slots[name] | rule.refresh(slots[name], summed if name in self.shares.shapes else tf.identity)
         return carried._replace(slots=slots)
 
-    def gradient_shape(self, name: str, touched: Weights) -> tuple[int, ...]:
+    def _shape(self, name: str, touched: Weights) -> tuple[int, ...]:
+        """Of the part of a weight that this step sees."""
         if name in touched:
             return touched[name].shape[-1], *self.shapes[name][1:]
         return (len(self.slices[name]), *self.shapes[name][1:]) if name in self.slices else self.shapes[name]

@@ -1,5 +1,7 @@
 """A user's own cell and task."""
 
+from dataclasses import replace
+
 import numpy as np
 import tensorflow as tf
 
@@ -41,3 +43,18 @@ class Drift(api.Task):
 
     def total(self, errors):
         return tf.reduce_sum(errors)
+
+
+class Shifted(Drift):
+    """Muon moves a matrix that the loss reads by row, so its gradient comes as slices."""
+
+    class Settings(Drift.Settings):
+        optimizer = "muon"
+
+    def initial_weights(self):
+        return super().initial_weights() | {"shifts": 0.1 * self.random(0).standard_normal((2, 5))}
+
+    def loss(self, weights, shard):
+        x = shard.rows["x"]
+        shifts = tf.gather(weights["shifts"], tf.cast(x[:, 0, 0] > 0, tf.int32))
+        return super().loss(weights, replace(shard, rows={"x": x + shifts[..., None]}))

@@ -53,9 +53,8 @@ class Network:
             view = windows.view(series, seen[series], seen[series])
             scaled = self._last(weights, view.inputs, view.guides).numpy()
             found.append(view.level[:, -1, None, None] + view.scale[:, -1, None, None] * scaled)
-        return floored(
-            np.concatenate(found)[: len(seen)], [windows.history(series, count) for series, count in enumerate(seen)]
-        )
+        histories = [windows.history(series, count) for series, count in enumerate(seen)]
+        return floored(np.concatenate(found)[: len(seen)], histories)
 
 
 def floored(quantiles: np.ndarray, histories: list[np.ndarray]) -> np.ndarray:

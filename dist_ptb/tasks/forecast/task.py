@@ -93,9 +93,8 @@ class ForecastTask(Task):
     def footprint(self, rows: int) -> tuple[int, int]:
         settings = self.settings
         floats = len(_NETWORKS) * (self.networks["final"].stack.floats_per_position() + 20 * settings.horizon)
-        batch_bytes = (
-            settings.batch_size * self.windows["final"].bytes_per_position()
-        )  # Every worker makes the whole batch.
+        # Every worker makes the whole batch.
+        batch_bytes = settings.batch_size * self.windows["final"].bytes_per_position()
         return count_weights(_shapes(settings)), settings.num_steps * (4 * rows * floats + batch_bytes)
 
     def files(self) -> dict[str, bytes]:

@@ -13,9 +13,8 @@ from dist_ptb.tasks.language import affixes, bigrams, context
 from dist_ptb.tasks.language.settings import LanguageSettings
 
 STATE = "recurrent"  # The name of the carried state, [rows, parts, hidden]
-_SHORTCUT_SCALE = (
-    0.2  # Its inputs are larger than the projection's, so at the full rate it would make the output noisy.
-)
+# The shortcut's inputs are larger than the projection's, so at the full rate it would make the output noisy.
+_SHORTCUT_SCALE = 0.2
 
 
 class Network:

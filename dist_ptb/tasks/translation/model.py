@@ -136,10 +136,9 @@ class Translator:
         target = [*self._search_all([source], beam)[0][0].ids, END_ID]
         found = self.network.attention(self._values(), source, target)
         if plot:
-            names = ([self.tokenizer.vocabulary.words[index] for index in side] for side in (source, target))
-            write_within(
-                plot, attention.picture(next(names), next(names), found), [location(source_file)] if source_file else []
-            )
+            words = self.tokenizer.vocabulary.words
+            picture = attention.picture([words[index] for index in source], [words[index] for index in target], found)
+            write_within(plot, picture, [location(source_file)] if source_file else [])
         return found
 
     def _pairs(self, file: Any, references: Any, encoding: str) -> Pairs:
@@ -153,11 +152,9 @@ class Translator:
             return self._run.parse(TEST_FILE, json.loads)
         if references is not None:
             return read_pairs((as_source(file), as_source(references)), settings)
-        return (
-            read_pairs((as_source(file),), settings)
-            if isinstance(file, str | os.PathLike)
-            else from_python(file, settings)
-        )
+        if isinstance(file, str | os.PathLike):
+            return read_pairs((as_source(file),), settings)
+        return from_python(file, settings)
 
     def _hypotheses(self, searched: list[Found], count: int) -> list[Hypothesis]:
         """Different tokens can spell one text."""

@@ -106,9 +106,8 @@ class Network:
         inputs = look_up(weights["embedding"], ids, normalised=self.settings.width)
         features, state = self._decode(weights, source, inputs, state, run, None)
         features = tf.reshape(features, [-1, features.shape[2]])
-        return tf.nn.bias_add(
-            tf.matmul(features, weights["embedding"], transpose_b=True), weights["softmax_bias"]
-        ), state
+        products = tf.matmul(features, weights["embedding"], transpose_b=True)
+        return tf.nn.bias_add(products, weights["softmax_bias"]), state
 
     def _decode(
         self,

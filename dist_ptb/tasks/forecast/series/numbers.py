@@ -29,9 +29,9 @@ def is_dash(cells: pd.Series) -> pd.Series:
 
 def is_number(cells: pd.Series, with_unit: bool = False) -> pd.Series:
     bare = _bare(cells)
-    return (bare.str.replace(_UNIT, "", regex=True) if with_unit else bare).str.fullmatch(
-        "|".join(f"(?:{_pattern(*marks)})" for marks in _MARKS.values())
-    )
+    if with_unit:
+        bare = bare.str.replace(_UNIT, "", regex=True)
+    return bare.str.fullmatch("|".join(f"(?:{_pattern(*marks)})" for marks in _MARKS.values()))
 
 
 def read_numbers(cells: pd.DataFrame, decimal: str, separator: str, name: str) -> pd.DataFrame:
