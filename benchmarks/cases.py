@@ -1,4 +1,4 @@
-"""A training case in a form that every trainer can read, peers in other environments included."""
+"""A training case in a form that every trainer can read, competitors in other environments included."""
 
 import tempfile
 from pathlib import Path
@@ -16,7 +16,7 @@ _BATCHES = 50
 
 
 def make_case(folder: str | Path, file_name: str = "", **settings: Any) -> dict[str, Any]:
-    """Peers get their batches and sampled words ready-made. The product makes its own as it goes."""
+    """Competitors get their batches and sampled words ready-made. The product makes its own as it goes."""
     import_tensorflow()
     from dist_ptb.tasks.language import affixes
 

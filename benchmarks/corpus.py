@@ -2,7 +2,7 @@
 
 DATA holds tiny_shakespeare.txt, and novels/ with the folders train, valid and test.
 The parts are quick, fast, best, transformer, shakespeare, sizes and scale.
-`transformer` needs `fast` to have run on the same machine. All of them take over an hour.
+`transformer` takes the ratio of `fast`'s time to `quick`'s from their last runs. All of them take hours.
 """
 
 import gzip
@@ -34,9 +34,13 @@ def kept() -> dict[str, Any]:
     return json.loads(KEPT.read_text()) if KEPT.exists() else {}
 
 
-def train_on_novels(data: Path, folder: Path, model: str) -> None:
+def timed_on_novels(data: Path, folder: Path, model: str) -> tuple[Timed, dict[str, Any]]:
     os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=folder)  # So that the time includes encoding
-    timing, result = timed_training(folder, data_path=data / "novels", model=model)
+    return timed_training(folder, data_path=data / "novels", model=model)
+
+
+def train_on_novels(data: Path, folder: Path, model: str) -> None:
+    timing, result = timed_on_novels(data, folder, model)
     figures = {name: result[name] for name in ("steps", "valid_bits_per_byte", "test_bits_per_byte")}
     runs = kept() | {model: figures | {"seconds": timing.seconds, "peak_gb": timing.peak_gb}}
     KEPT.write_text(json.dumps(runs) + "\n")
@@ -57,7 +61,7 @@ def best(data: Path, folder: Path) -> None:
     train_on_novels(data, folder, "best")
 
 
-def train_peer(folder: Path, train: np.ndarray, valid: np.ndarray, case: dict[str, Any]) -> Timed:
+def train_competitor(folder: Path, train: np.ndarray, valid: np.ndarray, case: dict[str, Any]) -> Timed:
     np.savez(folder / "ids.npz", train=train, valid=valid)
     # Otherwise glibc hands PyTorch's large buffers back at every step, and each of their pages faults again.
     keeping_memory = "env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 32}"
@@ -67,15 +71,21 @@ def train_peer(folder: Path, train: np.ndarray, valid: np.ndarray, case: dict[st
 
 
 def transformer(data: Path, folder: Path) -> None:
-    """It gets the default run's subwords, and as long to train as that whole process took."""
-    corpus, ours = load_corpus(LanguageSettings(data_path=str(data / "novels"))), kept()
+    """It gets our subwords, and trains for as long as the default run would take on this machine."""
+    stored = kept()
+    timing, result = timed_on_novels(data, folder, "quick")
+    seconds = timing.seconds * stored["fast"]["seconds"] / stored["quick"]["seconds"]
+    corpus = load_corpus(LanguageSettings(data_path=str(data / "novels")))
     train, valid = corpus.splits["train"][:], corpus.splits["valid"]
-    given = {"seconds": ours["fast"]["seconds"], "vocabulary": len(corpus.vocabulary), "precision": PRECISIONS[-1]}
-    found = train_peer(folder, train, valid, TRANSFORMER | given).json()
+    given = {"seconds": seconds, "vocabulary": len(corpus.vocabulary), "precision": PRECISIONS[-1]}
+    rows = [["dist_ptb, `--model=quick`", f"{result['valid_bits_per_byte']:.3f}", f"{timing.seconds:.0f}", len(train)]]
+    print(rows, flush=True)
+    found = train_competitor(folder, train, valid, TRANSFORMER | given).json()
     bits = found["loss"] / math.log(2) * len(valid) / corpus.sizes["valid"]
-    shape = f"{TRANSFORMER['layers']} layers of {TRANSFORMER['width']}"
-    rows = [[shape, f"{bits:.3f}", f"{given['seconds']:.0f}", f"{found['tokens'] / 1e6:.1f}"]]
-    publish("transformer", ["Transformer", "Validation, bits per byte", "Seconds", "Million subwords read"], rows)
+    shape = f"Transformer, {TRANSFORMER['layers']} layers of {TRANSFORMER['width']}"
+    rows.append([shape, f"{bits:.3f}", f"{seconds:.0f}", found["tokens"]])
+    rows = [[*figures, f"{tokens / 1e6:.1f}"] for *figures, tokens in rows]
+    publish("transformer", ["Model", "Validation, bits per byte", "Seconds", "Million subwords read"], rows)
 
 
 def shakespeare_splits(data: Path, folder: Path) -> Path:
@@ -96,7 +106,7 @@ def shakespeare(data: Path, folder: Path) -> None:
     texts = [(splits / f"{split}.txt").read_bytes() for split in ("train", "valid")]
     characters, ids = np.unique(np.frombuffer(b"".join(texts), np.uint8), return_inverse=True)
     case = NANOGPT | {"vocabulary": len(characters), "precision": "float32"}
-    timing = train_peer(folder, *np.split(ids, [len(texts[0])]), case)
+    timing = train_competitor(folder, *np.split(ids, [len(texts[0])]), case)
     rows.append(["nanoGPT's recipe for a CPU", f"{timing.json()['loss']:.3f}", f"{timing.seconds:.1f}"])
     publish("shakespeare", ["Whole process", "Validation, nats a character", "Seconds"], rows)
 

@@ -1,7 +1,7 @@
 """Forecasts of values that the trainer never sees: `python -m benchmarks.forecasting [--earlier] [PART|CSV ...]`.
 
 The parts are competitions, alone and promotions. Each CSV's last 12 values are scored too. `--earlier` first drops
-the scored values and scores the ones before them, with no peer: that is how settings are chosen.
+the scored values and scores the ones before them, with no competitor: that is how settings are chosen.
 """
 
 import random

@@ -1,4 +1,4 @@
-"""The peers on PyTorch: `nn.LSTM`, in float32 or under autocast; alone or under DistributedDataParallel.
+"""The competitors on PyTorch: `nn.LSTM`, in float32 or under autocast; alone or under DistributedDataParallel.
 
 With dense embedding gradients nothing in a step waits for the host, so on a GPU it can be captured as a CUDA graph.
 """

@@ -1,4 +1,4 @@
-"""The peers on TensorFlow: Keras's LSTM with and without XLA, and BlockLSTM; alone or on stock Horovod."""
+"""The competitors on TensorFlow: Keras's LSTM with and without XLA, and BlockLSTM; alone or on stock Horovod."""
 
 import itertools
 import os

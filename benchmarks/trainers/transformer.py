@@ -1,4 +1,4 @@
-"""The Transformer peers, in PyTorch: `transformer IDS.npz CASE`. Prints the validation loss in nats, as JSON.
+"""Transformers, in PyTorch: `transformer IDS.npz CASE`. Prints the validation loss in nats, as JSON.
 
 A case with `seconds` trains a modern network for that long: rotary positions, RMS norms, a squared ReLU, and Muon
 for the matrices. Compiling is not counted. A case with `steps` is nanoGPT's recipe for tiny Shakespeare on a CPU.
