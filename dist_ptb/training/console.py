@@ -62,8 +62,9 @@ class Console:
         if self._bar is None:
             layout = "{percentage:3.0f}%|{bar}| {desc}"
             width, height = shutil.get_terminal_size()  # tqdm alone draws nothing on a terminal of unknown size.
+            width -= 3  # The terminal echoes Ctrl-C as ^C, and a line that wraps cannot be erased.
             self._bar = _Bar(
-                total=task.total_steps, file=self._out, bar_format=layout, leave=False, ncols=width - 1, nrows=height
+                total=task.total_steps, file=self._out, bar_format=layout, leave=False, ncols=width, nrows=height
             )
         self._bar.n = step
         self._bar.set_description_str(status)

@@ -57,9 +57,8 @@ def picture(collection: Collection, forecasts: np.ndarray, shown: list[int]) -> 
         axes.plot(ahead, mean, ":", label="mean")
         axes.fill_between(ahead, low, high, color="C1", alpha=0.2, label="80% interval")
         marks = np.linspace(1 - len(past), len(ahead), 5).round().astype(int)
-        axes.set_xticks(
-            marks, [x.replace(" ", "\n", 1) for x in calendar.labels(series.last_tick + calendar.step * marks)]
-        )
+        labels = calendar.labels(series.last_tick + calendar.step * marks)
+        axes.set_xticks(marks, [label.replace(" ", "\n", 1) for label in labels])
         axes.set_title(series.name[:80], parse_math=False)
-    figure.axes[0].legend()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return plots.png(figure)
