@@ -2,7 +2,7 @@
 
 DATA holds tiny_shakespeare.txt, and novels/ with the folders train, valid and test.
 The parts are quick, fast, best, transformer, shakespeare, sizes and scale.
-`transformer` takes the ratio of `fast`'s time to `quick`'s from their last runs. All of them take hours.
+`transformer` also runs `quick`. All of them together take hours.
 """
 
 import gzip
@@ -16,8 +16,19 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import tables
 from benchmarks.novels import excerpt
-from benchmarks.report import PEERS_PYTHON, PRECISIONS, RESULTS, Timed, publish, timed, timed_encoding, timed_training
+from benchmarks.report import (
+    PEERS_PYTHON,
+    PRECISIONS,
+    RESULTS,
+    Timed,
+    processor,
+    publish,
+    timed,
+    timed_encoding,
+    timed_training,
+)
 from dist_ptb.store.metrics import parse_metrics
 from dist_ptb.store.run import Run
 from dist_ptb.tasks.language.corpus_cache import load_corpus
@@ -28,25 +39,21 @@ SIZES = 10_000, 100_000, 1_000_000, 12_000_000  # Bytes
 NANOGPT = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch": 12, "steps": 2000, "rate": 1e-3}
 TRANSFORMER = {"layers": 4, "heads": 4, "width": 160, "context": 128, "batch": 16, "sampled_words": 400}
 TRANSFORMER |= {"rate": 0.008, "muon_rate": 0.02, "compiled": True}
+DEFAULT_OVER_QUICK = 3.5  # The ratio of their times on the novels, on one machine
 
 
-def kept() -> dict[str, Any]:
-    return json.loads(KEPT.read_text()) if KEPT.exists() else {}
-
-
-def timed_on_novels(data: Path, folder: Path, model: str) -> tuple[Timed, dict[str, Any]]:
+def train_on_novels(data: Path, folder: Path, model: str) -> dict[str, Any]:
+    """The table has the latest run of each preset, whichever machine that was on."""
     os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=folder)  # So that the time includes encoding
-    return timed_training(folder, data_path=data / "novels", model=model)
-
-
-def train_on_novels(data: Path, folder: Path, model: str) -> None:
-    timing, result = timed_on_novels(data, folder, model)
-    figures = {name: result[name] for name in ("steps", "valid_bits_per_byte", "test_bits_per_byte")}
-    runs = kept() | {model: figures | {"seconds": timing.seconds, "peak_gb": timing.peak_gb}}
+    timing, result = timed_training(folder, data_path=data / "novels", model=model)
+    figures = {name: result[name] for name in ("valid_bits_per_byte", "test_bits_per_byte")}
+    figures |= {"seconds": timing.seconds, "peak_gb": timing.peak_gb, "processor": processor()}
+    runs = json.loads(KEPT.read_text()) | {model: figures}
     KEPT.write_text(json.dumps(runs) + "\n")
-    formats = {"valid_bits_per_byte": ".3f", "test_bits_per_byte": ".3f", "seconds": ".0f", "peak_gb": ".2f"}
+    formats = dict(zip(figures, (".3f", ".3f", ".0f", ".2f", ""), strict=True))
     rows = [[f"`{name}`", *(format(run[key], how) for key, how in formats.items())] for name, run in runs.items()]
-    publish("novels", ["`--model`", "Validation, bits per byte", "Test", "Seconds", "Peak GB"], rows)
+    tables.publish("novels", ["`--model`", "Validation, bits per byte", "Test", "Seconds", "Peak GB", "Machine"], rows)
+    return figures
 
 
 def quick(data: Path, folder: Path) -> None:
@@ -71,20 +78,19 @@ def train_competitor(folder: Path, train: np.ndarray, valid: np.ndarray, case: d
 
 
 def transformer(data: Path, folder: Path) -> None:
-    """It gets our subwords, and trains for as long as the default run would take on this machine."""
-    stored = kept()
-    timing, result = timed_on_novels(data, folder, "quick")
-    seconds = timing.seconds * stored["fast"]["seconds"] / stored["quick"]["seconds"]
+    """It gets our subwords, and trains for about as long as the default run would take."""
+    ours = train_on_novels(data, folder, "quick")
     corpus = load_corpus(LanguageSettings(data_path=str(data / "novels")))
-    train, valid = corpus.splits["train"][:], corpus.splits["valid"]
+    train, valid, seconds = corpus.splits["train"][:], corpus.splits["valid"], DEFAULT_OVER_QUICK * ours["seconds"]
     given = {"seconds": seconds, "vocabulary": len(corpus.vocabulary), "precision": PRECISIONS[-1]}
-    rows = [["dist_ptb, `--model=quick`", f"{result['valid_bits_per_byte']:.3f}", f"{timing.seconds:.0f}", len(train)]]
-    print(rows, flush=True)
     found = train_competitor(folder, train, valid, TRANSFORMER | given).json()
     bits = found["loss"] / math.log(2) * len(valid) / corpus.sizes["valid"]
-    shape = f"Transformer, {TRANSFORMER['layers']} layers of {TRANSFORMER['width']}"
-    rows.append([shape, f"{bits:.3f}", f"{seconds:.0f}", found["tokens"]])
-    rows = [[*figures, f"{tokens / 1e6:.1f}"] for *figures, tokens in rows]
+    shape = f"A Transformer with {TRANSFORMER['layers']} layers of {TRANSFORMER['width']}"
+    runs = {
+        "dist_ptb, `--model=quick`": (ours["valid_bits_per_byte"], ours["seconds"], len(train)),
+        shape: (bits, seconds, found["tokens"]),
+    }
+    rows = [[name, f"{bits:.3f}", f"{time:.0f}", f"{tokens / 1e6:.1f}"] for name, (bits, time, tokens) in runs.items()]
     publish("transformer", ["Model", "Validation, bits per byte", "Seconds", "Million subwords read"], rows)
 
 

@@ -201,6 +201,21 @@ def test_defaults_follow_the_corpus_and_leave_the_users_alone(preset):
     assert (chosen.hidden_size, chosen.learning_rate) == (7, pytest.approx(large.learning_rate / 2))
 
 
+@pytest.mark.parametrize(
+    ("preset", "tokens", "size", "parts"),
+    [
+        ("fast", "subword", 10**5, {"affix_rows", "shortcut", "context_decay"}),
+        ("fast", "subword", 10**7, set()),
+        ("quick", "subword", 10**7, {"shortcut", "context_decay"}),
+        ("quick", "char", 10**5, set()),
+    ],
+)
+def test_the_networks_extra_parts_follow_the_corpus(preset, tokens, size, parts):
+    settings = LanguageSettings(model=preset, tokens=tokens)
+    settings.fit_to_corpus(size)
+    assert {part for part in scaling.PLAIN_NETWORK if getattr(settings, part)} == parts
+
+
 def test_compare(run, tiny_run, tmp_path):
     done = command("compare", run, tiny_run, f"--plot={tmp_path}/both.png")
     rows = {line.split()[0]: line.split()[1:] for line in done.stdout.splitlines()[1:]}

@@ -49,7 +49,7 @@ def test_mirrored(alone, recipe, replicas):
         exhaustive("horovodrun", 3, {}),
         thorough("TF_CONFIG", 2, {"strategy": "multi_worker"}),
         exhaustive("TF_CONFIG", 3, {"strategy": "multi_worker"}),
-        thorough("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
+        exhaustive("horovodrun", 2, {"strategy": "multi_worker", "cpu_replicas": 2}),
         exhaustive("horovodrun", 2, {"strategy": "ring", "cpu_replicas": 2}),
     ],
 )
