@@ -1,6 +1,7 @@
 """Every command and its Python call, as a whole process, on a small input and on ten times as much.
 
 `python -m benchmarks.interfaces [WORD ...]` times only the rows whose label has one of the words, and writes no table.
+This process must not import TensorFlow, since a child's peak memory starts from its parent's.
 """
 
 import json
@@ -17,7 +18,7 @@ import pandas as pd
 
 from benchmarks.cases import write_zipf_text
 from benchmarks.report import Timed, publish, timed, timed_training
-from dist_ptb.nn.built_in_cells import CELLS
+from dist_ptb.settings.recurrent import RecurrentSettings
 from harness.jobs import HOROVODRUN, QUICK_HOROVODRUN
 from harness.samples import generated_text
 
@@ -104,7 +105,7 @@ def in_python(code: str, launcher: tuple[str, ...] = ()) -> Timed:
 def main(timings: Timings) -> None:
     training, using, folder = timings.training, timings.using, timings.folder
     training("lstm", "text")
-    for cell in sorted(CELLS.keys() - {"lstm"}):
+    for cell in sorted(set(RecurrentSettings.declared["cell"].choices) - {"lstm"}):
         training(cell, "text", cell=cell)
     training("subwords of JSON Lines", "records")
     training("`mirrored` × 2", "text", cpu_replicas=2)
