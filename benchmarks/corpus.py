@@ -48,9 +48,11 @@ def train_on_novels(data: Path, folder: Path, model: str) -> dict[str, Any]:
     timing, result = timed_training(folder, data_path=data / "novels", model=model)
     figures = {name: result[name] for name in ("valid_bits_per_byte", "test_bits_per_byte")}
     figures |= {"seconds": timing.seconds, "peak_gb": timing.peak_gb, "processor": processor()}
-    runs = json.loads(KEPT.read_text()) | {model: figures}
+    earlier = json.loads(KEPT.read_text()) if KEPT.exists() else {}
+    runs = earlier | {model: figures}
     KEPT.write_text(json.dumps(runs) + "\n")
-    formats = dict(zip(figures, (".3f", ".3f", ".0f", ".2f", ""), strict=True))
+    formats = {"valid_bits_per_byte": ".3f", "test_bits_per_byte": ".3f", "seconds": ".0f", "peak_gb": ".2f"}
+    formats["processor"] = ""
     rows = [[f"`{name}`", *(format(run[key], how) for key, how in formats.items())] for name, run in runs.items()]
     tables.publish("novels", ["`--model`", "Validation, bits per byte", "Test", "Seconds", "Peak GB", "Machine"], rows)
     return figures

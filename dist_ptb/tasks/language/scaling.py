@@ -10,6 +10,7 @@ PTB_WORDS = 929_589  # The presets themselves are tuned on this many.
 # The three additions to the network are left out wherever they have not been tried.
 PLAIN_NETWORK: dict[str, Any] = {"affix_rows": 0, "shortcut": False, "context_decay": 0.0}
 _LARGE = 2e6  # Tokens
+_OFF_WHEN_LARGE = {"fast": PLAIN_NETWORK, "quick": {"affix_rows": 0}, "best": PLAIN_NETWORK}
 
 # Each setting, and the number that it is rounded to a multiple of
 _COLUMNS = {
@@ -71,9 +72,8 @@ def scaled(name: str, preset: Mapping[str, Any], tokens: int, are_characters: bo
     # The tuned batch is one group, and a larger one costs each word no more.
     values["sampled_rows"] = max(values["batch_size"], preset["sampled_rows"])
     if are_characters or tokens >= _LARGE:
-        values |= PLAIN_NETWORK | {"sampled_words": max(preset["sampled_words"], 300)}
-    if name == "quick" and not are_characters:  # These two were tried on the novels too, and helped.
-        values |= {part: preset[part] for part in ("shortcut", "context_decay")}
+        values |= PLAIN_NETWORK if are_characters else _OFF_WHEN_LARGE[name]
+        values["sampled_words"] = max(preset["sampled_words"], 300)
     if are_characters:  # There are few of them, a word spans several, and they are slower to overfit.
         values |= {"embedding_size": values["embedding_size"] * 3 // 4, "bigram_rows": 0, "num_steps": 64}
         values["epochs"] = 2 * values["epochs"] - 1
