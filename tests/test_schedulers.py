@@ -91,6 +91,27 @@ def test_each_task_takes_its_own_of_the_gpus_that_slurm_shows(slurm, options, ex
 
 @on_cluster
 @pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("typed", "sizes"),
+    [
+        ("sh count", ["1"]),
+        ("srun --overlap -N2 -n3 sh count", ["3", "3", "3"]),
+        ("sbatch --wait -n1 --wrap='sh count'", ["1"]),
+        ("sbatch --wait -N2 -n2 --wrap='srun sh count'", ["2", "2"]),
+    ],
+)
+def test_what_is_typed_in_an_interactive_shell_finds_its_own_workers(slurm, typed, sizes, tmp_path):
+    """All of these inherit the variables of the shell's step, which has three tasks but only one terminal."""
+    program = "from dist_ptb.distributed.launchers import *; print(find_launcher().size)"
+    (tmp_path / "count").write_text(f"{sys.executable} -c '{program}' >> sizes")
+    (tmp_path / "typed").write_text(f'[ "$SLURM_PROCID" != 0 ] || {typed}')
+    in_a_terminal = "import pty; pty.spawn('srun -N2 -n3 --wait=0 --pty sh typed'.split())"
+    said = slurm.output(sys.executable, "-c", in_a_terminal, cwd=tmp_path)
+    assert (tmp_path / "sizes").read_text().split() == sizes, said
+
+
+@on_cluster
+@pytest.mark.thorough
 def test_a_job_outlives_its_time_limit_and_preemption_but_not_scancel(slurm, tiny, alone, tmp_path):
     settings = tiny | {"epochs": 900, "learning_rate": 0.002}
     options = ["--nodes=1-2", "--cpus=4", "--time=60", *as_flags(settings)]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from dist_ptb.distributed.launchers.base import Launcher, Scheduler
 from dist_ptb.distributed.rendezvous import swap_addresses
@@ -17,8 +18,8 @@ class Srun(Scheduler):
 
     @classmethod
     def parse(cls, environment: Mapping[str, str]) -> Launcher | None:
-        # A lone batch script has the job's variables but not a step's. With --pty, only one task has the shell.
-        if environment.get("SLURM_STEP_NUM_TASKS", "1") == "1" or "SLURM_PTY_PORT" in environment:
+        # A lone batch script has the job's variables but not a step's.
+        if environment.get("SLURM_STEP_NUM_TASKS", "1") == "1" or _is_alone_in_a_shell(environment):
             return None
         rank, size, local_rank, node, cores = (
             int(environment[f"SLURM_{name}"])
@@ -33,6 +34,15 @@ class Srun(Scheduler):
     def addresses(self) -> tuple[str, ...]:
         host = "127.0.0.1" if self.local_size == self.size else self.first_node
         return swap_addresses(host, self.step, self.rank, self.size)
+
+
+def _is_alone_in_a_shell(environment: Mapping[str, str]) -> bool:
+    """With --pty, only one task has the shell. But all that is started from there inherits SLURM_PTY_PORT.
+
+    The tasks of a further srun differ in that Slurm gives each a pipe to read, and not a terminal or /dev/null.
+    """
+    tasks_input = f"/proc/{environment.get('SLURM_TASK_PID')}/fd/0"
+    return "SLURM_PTY_PORT" in environment and not Path(tasks_input).is_fifo()
 
 
 def _tasks_by_node(text: str) -> list[int]:
