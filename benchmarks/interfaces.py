@@ -1,7 +1,6 @@
 """Every command and its Python call, as a whole process, on a small input and on ten times as much.
 
 `python -m benchmarks.interfaces [WORD ...]` times only the rows whose label has one of the words, and writes no table.
-This process must not import TensorFlow, since a child's peak memory starts from its parent's.
 """
 
 import json

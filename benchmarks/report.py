@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,15 +34,13 @@ class Timed:
 
 def timed(line: list[Any]) -> Timed:
     """Runs a command to its end, start-up included."""
-    started = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(list(map(str, line)), stdout=subprocess.PIPE, stderr=errors, text=True, cwd=ROOT)
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            sys.exit(f"{line} failed:\n{output[-2000:]}{errors.read()[-4000:]}")
-    return Timed(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9, output)
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.stopwatch", *map(str, line)], capture_output=True, text=True, cwd=ROOT
+    )
+    if done.returncode:
+        sys.exit(f"{line} failed:\n{done.stdout[-2000:]}{done.stderr[-4000:]}")
+    seconds, peak_kilobytes = map(float, done.stderr.splitlines()[-1].split())
+    return Timed(seconds, peak_kilobytes * 1024 / 1e9, done.stdout)
 
 
 def timed_training(folder: str | Path, launcher: tuple[str, ...] = (), **settings: Any) -> tuple[Timed, dict[str, Any]]:

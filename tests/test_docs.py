@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import tables
+from benchmarks.report import timed
 from dist_ptb import api
 from dist_ptb.__main__ import dispatch
 from dist_ptb.store.run import Run
@@ -98,3 +99,8 @@ def test_a_benchmark_fills_its_own_table_and_nothing_else(tmp_path, monkeypatch)
     for value in 1, 2:
         tables.publish("one", ["x"], [[value]])
         assert page.read_text() == f"<!-- one -->\n| x |\n| --- |\n| {value} |\n" + rest
+
+
+def test_a_benchmark_reports_the_commands_own_peak_memory():
+    """This process, which holds TensorFlow, is far larger."""
+    assert 0.1 < timed([sys.executable, "-c", "b'x' * 100_000_000"]).peak_gb < 0.15

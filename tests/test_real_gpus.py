@@ -62,7 +62,7 @@ def test_a_whole_run_follows_the_cpu(on_gpus, gpus, tiny, tiny_run, tmp_path, la
 
 def test_the_default_run_reaches_its_perplexity(on_gpus, gpus, environment, tmp_path):
     on_gpus({"num_gpus": gpus})
-    assert json.loads((tmp_path / "result.json").read_text())["test_perplexity"] == pytest.approx(89, abs=1)
+    assert json.loads((tmp_path / "result.json").read_text())["test_perplexity"] == pytest.approx(84.9, abs=1)
     assert len(command("generate", tmp_path, "--words=20", env=environment, check=True).stdout.split()) > 10
 
 

@@ -228,7 +228,7 @@ def test_compare(run, tiny_run, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("tokens", ["word", pytest.param("char", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("tokens", ["word", "char"])
 def test_the_translator_takes_any_tokens(tokens, tmp_path):
     train(**PAIRS, **SMALL_NETWORK, tokens=tokens, max_steps=2, batch_size=8, save_path=tmp_path)
     translator = load(tmp_path)
