@@ -207,6 +207,7 @@ def test_defaults_follow_the_corpus_and_leave_the_users_alone(preset):
         ("fast", "subword", 10**5, {"affix_rows", "shortcut", "context_decay"}),
         ("fast", "subword", 10**7, set()),
         ("quick", "subword", 10**7, {"shortcut", "context_decay"}),
+        ("best", "subword", 10**7, {"affix_rows", "shortcut", "context_decay"}),
         ("quick", "char", 10**5, set()),
     ],
 )

@@ -10,11 +10,16 @@ PTB_WORDS = 929_589  # The presets themselves are tuned on this many.
 # The three additions to the network are left out wherever they have not been tried.
 PLAIN_NETWORK: dict[str, Any] = {"affix_rows": 0, "shortcut": False, "context_decay": 0.0}
 _LARGE = 2e6  # Tokens
-_OFF_WHEN_LARGE = {"fast": PLAIN_NETWORK, "quick": {"affix_rows": 0}, "best": PLAIN_NETWORK}
+_PARTS_WHEN_LARGE = {
+    "fast": PLAIN_NETWORK,
+    "quick": {"affix_rows": 0},
+    "best": {"affix_rows": 1024, "shortcut": True, "context_decay": 0.98},
+}
 
 # Each setting, and the number that it is rounded to a multiple of
 _COLUMNS = {
     "towers": 1,
+    "num_layers": 1,
     "hidden_size": 32,
     "embedding_size": 16,
     "bigram_rows": 1 << 16,
@@ -29,34 +34,35 @@ _COLUMNS = {
 # docs/text.md says which rows were tuned, and which are extrapolated.
 _ROWS: dict[str, dict[float, tuple[float, ...]]] = {
     "fast": {
-        2e3: (1, 128, 64, 0, 8, 35, 24, 0.45, 0.007, 0.2),
-        2e4: (1, 192, 96, 0, 8, 35, 12, 0.42, 0.007, 0.15),
-        2e5: (1, 288, 144, 0, 16, 35, 8, 0.28, 0.008, 0.1),
-        3e6: (1, 384, 192, 1 << 17, 64, 28, 2, 0.05, 0.008, 0.04),
-        1.5e7: (1, 448, 192, 3 << 16, 128, 28, 1, 0, 0.008, 0.015),
-        3e7: (1, 448, 192, 3 << 16, 128, 28, 1, 0, 0.008, 0.015),
-        8e7: (1, 448, 192, 3 << 16, 256, 24, 1, 0, 0.007, 0.01),
-        1.5e8: (1, 448, 192, 3 << 16, 256, 24, 1, 0, 0.006, 0.008),
-        3e8: (1, 1024, 256, 1 << 19, 256, 35, 1, 0, 0.005, 0.008),
-        1e9: (1, 1536, 384, 1 << 20, 512, 35, 1, 0, 0.004, 0.005),
+        2e3: (1, 1, 128, 64, 0, 8, 35, 24, 0.45, 0.007, 0.2),
+        2e4: (1, 1, 192, 96, 0, 8, 35, 12, 0.42, 0.007, 0.15),
+        2e5: (1, 1, 288, 144, 0, 16, 35, 8, 0.28, 0.008, 0.1),
+        3e6: (1, 1, 384, 192, 1 << 17, 64, 28, 2, 0.05, 0.008, 0.04),
+        1.5e7: (1, 1, 448, 192, 3 << 16, 128, 28, 1, 0, 0.008, 0.015),
+        3e7: (1, 1, 448, 192, 3 << 16, 128, 28, 1, 0, 0.008, 0.015),
+        8e7: (1, 1, 448, 192, 3 << 16, 256, 24, 1, 0, 0.007, 0.01),
+        1.5e8: (1, 1, 448, 192, 3 << 16, 256, 24, 1, 0, 0.006, 0.008),
+        3e8: (1, 1, 1024, 256, 1 << 19, 256, 35, 1, 0, 0.005, 0.008),
+        1e9: (1, 1, 1536, 384, 1 << 20, 512, 35, 1, 0, 0.004, 0.005),
     },
     "quick": {
-        2e3: (1, 128, 64, 0, 8, 35, 16, 0.3, 0.007, 0.1),
-        2e5: (1, 192, 96, 0, 16, 35, 2, 0.1, 0.008, 0.05),
-        1.5e7: (1, 160, 96, 1 << 18, 64, 28, 1, 0, 0.007, 0.01),
-        1e9: (1, 512, 192, 1 << 20, 512, 35, 1, 0, 0.005, 0.005),
+        2e3: (1, 1, 128, 64, 0, 8, 35, 16, 0.3, 0.007, 0.1),
+        2e5: (1, 1, 192, 96, 0, 16, 35, 2, 0.1, 0.008, 0.05),
+        1.5e7: (1, 1, 160, 96, 1 << 18, 64, 28, 1, 0, 0.007, 0.01),
+        1e9: (1, 1, 512, 192, 1 << 20, 512, 35, 1, 0, 0.005, 0.005),
     },
     "best": {
-        2e3: (10, 128, 64, 0, 8, 35, 24, 0.45, 0.007, 0.2),
-        2e5: (10, 288, 144, 0, 16, 35, 14, 0.35, 0.01, 0.12),
-        1.5e7: (1, 704, 256, 1 << 19, 128, 35, 2, 0.03, 0.006, 0.03),
-        1e9: (1, 2048, 512, 1 << 21, 512, 35, 2, 0, 0.003, 0.005),
+        2e3: (10, 1, 128, 64, 0, 8, 35, 24, 0.45, 0.007, 0.2),
+        2e5: (10, 1, 288, 144, 0, 16, 35, 14, 0.35, 0.01, 0.12),
+        1.5e7: (1, 2, 448, 256, 0, 128, 28, 2, 0, 0.007, 0.03),
+        3e7: (1, 2, 448, 256, 0, 128, 28, 2, 0, 0.007, 0.03),
+        1e9: (1, 2, 1408, 512, 1 << 21, 512, 35, 2, 0, 0.003, 0.005),
     },
 }
 # At PTB's size, characters need a larger recurrent layer than words do.
 _CHARACTER_ROWS = {
-    "fast": (1, 320, 160, 0, 32, 35, 3, 0.1, 0.01, 0.06),
-    "quick": (1, 224, 112, 0, 32, 35, 1, 0, 0.01, 0.01),
+    "fast": (1, 1, 320, 160, 0, 32, 35, 3, 0.1, 0.01, 0.06),
+    "quick": (1, 1, 224, 112, 0, 32, 35, 1, 0, 0.01, 0.01),
 }
 SUBWORDS = {1e4: 500, 1e5: 1000, 1e6: 4000, 1e7: 16_000, 7e8: 16_000, 4e9: 32_000}  # By bytes of text
 
@@ -72,8 +78,8 @@ def scaled(name: str, preset: Mapping[str, Any], tokens: int, are_characters: bo
     # The tuned batch is one group, and a larger one costs each word no more.
     values["sampled_rows"] = max(values["batch_size"], preset["sampled_rows"])
     if are_characters or tokens >= _LARGE:
-        values |= PLAIN_NETWORK if are_characters else _OFF_WHEN_LARGE[name]
-        values["sampled_words"] = max(preset["sampled_words"], 300)
+        values |= PLAIN_NETWORK if are_characters else _PARTS_WHEN_LARGE[name]
+        values["sampled_words"] = 300
     if are_characters:  # There are few of them, a word spans several, and they are slower to overfit.
         values |= {"embedding_size": values["embedding_size"] * 3 // 4, "bigram_rows": 0, "num_steps": 64}
         values["epochs"] = 2 * values["epochs"] - 1
