@@ -24,6 +24,7 @@ _CELL_WIDTHS = {"lstm": 224, "gru": 266, "elman": 492, "jordan": 356}
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "best": ("`--model=best`", {"model": "best"}),
     "small": ("`--model=small`", {"model": "small"}),
+    "all-rows": ("`--decay_all_rows`", {"decay_all_rows": True}),
     "plain": ("One process, a batch of 32", _THREE_EPOCHS),
     "float32": ("`--precision=float32`", _THREE_EPOCHS | {"precision": "float32"}),
     "four-workers": ("`horovodrun -np 4`", _THREE_EPOCHS | {"launcher": (HOROVODRUN, "-np", "4")}),
@@ -35,6 +36,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 TABLES = {
     "long runs": ["best", "small"],
+    "decay": ["all-rows"],
     "same model": ["plain", "four-workers", "float32", "batch-64", "batch-128", "batch-256"],
     "cells": list(_CELL_WIDTHS),
 }

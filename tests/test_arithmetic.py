@@ -157,10 +157,11 @@ def test_validation_scores_every_word_once_in_20_rows(tiny, workers):
     assert sum(part["loss"] for part in sums) == pytest.approx(expected, rel=1e-5)
 
 
-def test_steps_of_the_default_recipe(corpus):
+@pytest.mark.parametrize("decay_all_rows", [False, True])
+def test_steps_of_the_default_recipe(corpus, decay_all_rows):
     """The sampled softmax, clipping, RMSProp on the touched rows, and Muon with its kept whitener."""
     sizes = {"hidden_size": 3, "embedding_size": 4, "batch_size": 2, "num_steps": 3, "sampled_words": 5}
-    sizes |= {"affix_rows": 6}
+    sizes |= {"affix_rows": 6, "decay_all_rows": decay_all_rows}
     rules = {"dropout": 0.0, "init_scale": 0.5, "max_grad_norm": 0.1, "learning_rate": 0.05, "warmup_steps": 2}
     task = make_task(data_path=str(corpus), **sizes, **rules)
     stepper = make_stepper(task)

@@ -103,6 +103,7 @@ def test_every_cell_and_task_and_16_bits(alone, tiny, tmp_path):
     cases = {cell: tiny | short | {"cell": cell, "num_layers": 2} for cell in ("gru", "elman", "jordan")}
     cases |= {"pairs": PAIRS | SMALL_NETWORK | short, "sales": SALES | SMALL_NETWORK | short}
     cases |= {"subwords": tiny | short | {"tokens": "subword", "vocab_size": 400, "bigram_rows": 97}}
+    cases["gru"] |= {"decay_all_rows": True}
     cases |= {"float16": tiny | short | {"precision": "float16"}}
     runs = [
         settings | {"save_path": str(tmp_path / name), "max_steps": steps}

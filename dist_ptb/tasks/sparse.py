@@ -55,6 +55,7 @@ class SparseShard(Shard):
 
 class SparseTask(Task):
     large_tables: Mapping[str, int] = {}  # Those of `tables` that get one optimizer slot a row, and their sizes
+    catching_up: tuple[str, ...] = ()  # Other tables, whose rows decay even for the steps that do not touch them
     sliceable: tuple[str, ...] = ()  # Weights of which each worker may hold only its `local_part` of the rows
 
     def sparse_batch(self, step: int) -> tuple[Arrays, Arrays]:

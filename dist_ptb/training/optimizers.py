@@ -28,6 +28,10 @@ class Rule:
         """What to subtract at a rate of 1, and the slots that changed."""
         return gradient, {}
 
+    def shrinkage(self, slots: Weights, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        """What weight decay multiplies the weight by."""
+        return 1 - rate * self.decay
+
 
 class RmsProp(Rule):
     """Adam without momentum, which would hold back a rare word's update until the word came again."""
@@ -53,6 +57,20 @@ class RowRmsProp(RmsProp):
 
     def _squared(self, gradient: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(tf.square(gradient), 1, keepdims=True)
+
+
+class CatchingUpRmsProp(RmsProp):
+    """A row that is touched also decays for the steps that have passed it by, at today's rate."""
+
+    def slots(self, shape: tuple[int, ...]) -> Arrays:
+        return super().slots(shape) | {"last_step": np.zeros((shape[0], 1), np.float32)}
+
+    def direction(self, gradient: tf.Tensor, slots: Weights, step: tf.Tensor) -> tuple[tf.Tensor, Weights]:
+        direction, new = super().direction(gradient, slots, step)
+        return direction, new | {"last_step": tf.zeros_like(slots["last_step"]) + step}
+
+    def shrinkage(self, slots: Weights, step: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        return tf.exp(rate * self.decay * (slots["last_step"] - step))
 
 
 class AdamW(Rule):
@@ -149,7 +167,12 @@ def is_refresh_step(step: int) -> bool:
 
 
 def rule_for(
-    settings: Settings, shape: tuple[int, ...], is_table: bool, dtype: tf.DType, is_large: bool = False
+    settings: Settings,
+    shape: tuple[int, ...],
+    is_table: bool,
+    dtype: tf.DType,
+    is_large: bool = False,
+    catches_up: bool = False,
 ) -> Rule:
     if settings.optimizer == "sgd":
         return Rule()
@@ -158,6 +181,7 @@ def rule_for(
     if len(shape) < 2:
         return RmsProp()
     if is_table:
-        return (RowRmsProp if is_large else RmsProp)(settings.weight_decay / 2)
+        rule = RowRmsProp if is_large else CatchingUpRmsProp if catches_up else RmsProp
+        return rule(settings.weight_decay / 2)
     # Momentum is too small for float16's range.
     return Muon(settings.weight_decay, tf.bfloat16 if dtype == tf.bfloat16 else tf.float32)

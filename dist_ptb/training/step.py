@@ -90,9 +90,9 @@ class Step:
         self.shapes, self.slices = shapes, {}
         if workers and isinstance(task, SparseTask):
             self.slices = {name: workers.local_part(shapes[name][0]) for name in task.sliceable}
-        large_tables = task.large_tables if isinstance(task, SparseTask) else {}
+        large_tables, catching_up = (task.large_tables, task.catching_up) if isinstance(task, SparseTask) else ({}, ())
         self.rules = {
-            name: rule_for(task.settings, shape, name in task.tables, dtype, name in large_tables)
+            name: rule_for(task.settings, shape, name in task.tables, dtype, name in large_tables, name in catching_up)
             for name, shape in sorted(shapes.items())  # One order of summing, wherever the weights came from
             if name not in task.frozen
         }
@@ -198,7 +198,8 @@ class Step:
                 direction = self._muon[name].sized(directions[name], squared_length([directions[name]]))
             else:
                 direction, new = rule.direction(batch.gradients[name] * clipping.factor, old, inputs.step)
-            new["weight"] = self.task.constrain(name, old["weight"] * (1 - rate * rule.decay) - rate * direction)
+            decayed = old["weight"] * rule.shrinkage(old, inputs.step, rate)
+            new["weight"] = self.task.constrain(name, decayed - rate * direction)
             for part, value in new.items():
                 whole[part] = _written(whole[part], ids, clipping.kept(value, old[part]))
             weights[name], slots[name] = whole.pop("weight"), whole

@@ -103,6 +103,7 @@ class DefaultRecipe:
         self.weights = {name: np.array(array, np.float64) for name, array in weights.items()}
         self.averages = {name: np.zeros_like(array) for name, array in self.weights.items()}
         self.units, self.grams, self.whiteners = {}, {}, {}
+        self.last_steps = np.zeros(len(log_chance))
 
     def step(self, number, rate, words, inputs, targets):
         rows = {name: words if name in ("embedding", "softmax_bias") else slice(None) for name in self.weights}
@@ -125,7 +126,11 @@ class DefaultRecipe:
                 square = self.averages[name][rows[name]] = 0.995 * self.averages[name][rows[name]] + 0.005 * gradient**2
                 direction = np.sqrt(1 - 0.995**number) * gradient / (np.sqrt(square) + 3e-6)
                 decay = self.settings.weight_decay / 2 if gradient.ndim == 2 else 0
-            self.weights[name][rows[name]] = seen[name] * (1 - rate * decay) - rate * direction
+            kept = 1 - rate * decay
+            if name == "embedding" and self.settings.decay_all_rows:
+                kept = np.exp(-rate * decay) ** (number - self.last_steps[words, None])
+            self.weights[name][rows[name]] = seen[name] * kept - rate * direction
+        self.last_steps[words] = number
         return loss, norm
 
     def _muon(self, name, gradient, number):

@@ -129,6 +129,11 @@ class LanguageSettings(RecurrentSettings):
     sampled_rows: int = setting(
         32, "At most this many of the batch's rows share one sample of words. With 0, all of them do.", low=0
     )
+    decay_all_rows: bool = setting(
+        False,
+        "With muon, let a word's vector decay even for the steps that do not use it. Otherwise rare words hardly "
+        "decay.",
+    )
     hidden_size = 256
     embedding_size = 144
     epochs = 4.0

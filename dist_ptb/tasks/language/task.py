@@ -114,6 +114,8 @@ class LanguageTask(SparseTask):
         elif not settings.tied and 4 * settings.batch_size * settings.num_steps < words:
             # Slices send each word's features and their gradient, which is then less than the table's gradient.
             self.sliceable = "softmax", "softmax_bias"
+        if settings.decay_all_rows:
+            self.catching_up = self.tables
         if settings.affix_rows:
             self.tables += (affixes.TABLE,)
             self._affixes = affixes.of_words(self.corpus.vocabulary.words, settings.affix_rows)
