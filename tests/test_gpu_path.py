@@ -37,7 +37,7 @@ EVERY_CASE = [(thorough if case[:2] in IN_CI else exhaustive)(*case) for case in
 @pytest.fixture
 def data(tiny):
     return {
-        "language": tiny | {"num_steps": 5, "bigram_rows": 97, "sampled_rows": 6},
+        "language": tiny | {"num_steps": 5, "bigram_rows": 97, "sampled_rows": 6, "decay_all_rows": True},
         "translate": PAIRS,
         "forecast": SALES | {"num_steps": 4},
     }
