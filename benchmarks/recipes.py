@@ -25,6 +25,10 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "best": ("`--model=best`", {"model": "best"}),
     "small": ("`--model=small`", {"model": "small"}),
     "all-rows": ("`--decay_all_rows`", {"decay_all_rows": True}),
+    "all-rows-long": (
+        "`--decay_all_rows --epochs=8 --dropout=0.18`",
+        {"decay_all_rows": True, "epochs": 8, "dropout": 0.18},
+    ),
     "plain": ("One process, a batch of 32", _THREE_EPOCHS),
     "float32": ("`--precision=float32`", _THREE_EPOCHS | {"precision": "float32"}),
     "four-workers": ("`horovodrun -np 4`", _THREE_EPOCHS | {"launcher": (HOROVODRUN, "-np", "4")}),
@@ -36,7 +40,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 TABLES = {
     "long runs": ["best", "small"],
-    "decay": ["all-rows"],
+    "decay": ["all-rows", "all-rows-long"],
     "same model": ["plain", "four-workers", "float32", "batch-64", "batch-128", "batch-256"],
     "cells": list(_CELL_WIDTHS),
 }
