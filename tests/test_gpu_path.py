@@ -97,7 +97,7 @@ def test_validation_scoring_and_decoding_have_only_gpu_kernels(data, tmp_path, m
         model.evaluate(cache=True)
         list(model.score(["w1 w2"] * 40))
         model.generate(words=3, top_k=5, top_p=0.9)
-    assert len(called) >= 4 and not kernels.refusals(called.values())
+    assert len(called) >= 4 and not kernels.refusals(list(called.values()))  # The check may call one too.
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
